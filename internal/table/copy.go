@@ -78,34 +78,6 @@ func (c *copier) prepare(ctx context.Context) error {
 	})
 }
 
-// order is a row's seq, word and at, the first two for its sequence. NULLs go
-// first: such rows predate the column.
-func order(m *decode.Mapping) string {
-	seq, word, at := "0", "''", "0"
-	if col, ok := m.Column(decode.Sequence); ok {
-		switch ref := Ref(col.Name); {
-		case IsTime(col):
-			seq = ticks(col)
-		case col.Type == pgtype.NumericOID || col.Type == pgtype.XID8OID:
-			seq, word = "length(split_part("+ref+"::text, '.', 1))", ref+"::text"
-		default:
-			word = ref + "::text"
-		}
-	}
-	if col, ok := m.Column(decode.CreatedAt); ok && IsTime(col) {
-		at = ticks(col)
-	}
-	return fmt.Sprintf("coalesce(%s, 0), coalesce(%s, ''), coalesce(%s, 0)", seq, word, at)
-}
-
-// ticks is a bigint that sorts as an integer or time column does.
-func ticks(col decode.Column) string {
-	if isInteger(col) {
-		return Ref(col.Name) + "::bigint"
-	}
-	return fmt.Sprintf("(date_part('epoch', %s) * 1e6)::bigint", "CASE WHEN isfinite("+Ref(col.Name)+") THEN "+Ref(col.Name)+" END")
-}
-
 func (c *copier) stage(ctx context.Context, snapshot string, s Selection) error {
 	bounds, err := s.bounds(ctx, c.conn, c.m)
 	if err != nil {

@@ -3,7 +3,6 @@ package table
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -42,41 +41,6 @@ func indexable(ctx context.Context, q pg.Querier, m *decode.Mapping) (string, er
 		terms = append(terms, term)
 	}
 	return strings.Join(terms, " AND "), nil
-}
-
-// ordering returns the columns that tell the order of rows, the sequence first.
-func ordering(m *decode.Mapping) (cols []decode.Column) {
-	if col, ok := m.Column(decode.Sequence); ok {
-		cols = append(cols, col)
-	}
-	if col, ok := m.Column(decode.CreatedAt); ok && IsTime(col) {
-		cols = append(cols, col)
-	}
-	return cols
-}
-
-// orderBy sorts as order does, in terms that an index can serve. Ties go by
-// transaction and statement before place, since a polled table reuses its pages.
-func orderBy(m *decode.Mapping) string {
-	var terms []string
-	for _, col := range ordering(m) {
-		term := Ref(col.Name)
-		if !IsTime(col) && !slices.Contains([]uint32{pgtype.NumericOID, pgtype.XID8OID, pgtype.UUIDOID}, col.Type) {
-			term += `::text COLLATE "C"`
-		}
-		if !col.NotNull {
-			term += " NULLS FIRST"
-		}
-		if terms = append(terms, term); col.Unique && col.NotNull {
-			return strings.Join(terms, ", ")
-		}
-	}
-	if col, ok := m.Column(decode.CreatedAt); ok && IsTime(col) {
-		// Rows that tie to the microsecond are of one transaction, whose savepoints have
-		// later ids than what follows them. A coarser time says no such thing.
-		terms = append(terms, fmt.Sprintf("CASE WHEN %s %% 1000 <> 0 THEN t.cmin::text::bigint END", ticks(col)))
-	}
-	return strings.Join(append(terms, "age(t.xmin) DESC, t.cmin::text::bigint, t.tableoid, t.ctid"), ", ")
 }
 
 // Advice is something about a polled table that makes polling slow or disorderly.
