@@ -17,8 +17,9 @@ type runCmd struct {
 	sourceFlag
 	PollInterval period `group:"Postgres" placeholder:"100ms" help:"With --source poll, the pause between polls of an idle table. Default: 100ms."`
 	publicationFlag
-	Adopt bool   `group:"Postgres" help:"Take over an existing slot, such as Debezium's, where it stands."`
-	OnGap string `group:"Postgres" enum:"stop,recover" default:"stop" help:"stop, or recover where marks or deletion show what is undelivered."`
+	Adopt   bool   `group:"Postgres" help:"Take over an existing slot, such as Debezium's, where it stands."`
+	OnGap   string `group:"Postgres" enum:"stop,recover" default:"stop" help:"stop, or recover where marks or deletion show what is undelivered."`
+	CatchUp string `group:"Postgres" enum:"sql,stream" default:"sql" help:"sql reads a backlog through temporary copies of the slot, where Postgres can spare them; stream never does."`
 	tableFlags
 	ArchiveTable string `group:"Table" placeholder:"NAME" help:"Move the rows that --retention purges to this table."`
 	brokerFlags
@@ -74,6 +75,7 @@ func (c *runCmd) relay(ctx context.Context) error {
 		Database: database, Slot: slot, Publication: c.Publication, Settings: settings, Adopt: c.Adopt, RecoverGaps: c.OnGap == "recover",
 		Sink: opener, ExactlyOnce: c.exactlyOnce(), MaxAttempts: c.MaxAttempts, MaxParked: c.MaxParked,
 		Retention: time.Duration(c.Retention), ArchiveTable: c.ArchiveTable, PollInterval: c.pollInterval(), Log: log, Monitor: watch,
+		SQLCatchUp: c.CatchUp == "sql",
 	}
 	if c.text() {
 		cfg.Terminal = terminal()

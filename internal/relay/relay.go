@@ -31,6 +31,7 @@ type Config struct {
 	Settings    checkpoint.Settings
 	Adopt       bool
 	RecoverGaps bool
+	SQLCatchUp  bool // a stream that is far behind may read through SQL
 	// PollInterval, unless 0, has the relay poll its tables and leave the WAL alone.
 	PollInterval time.Duration
 

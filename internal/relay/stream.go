@@ -34,7 +34,9 @@ func (s *session) readWAL(ctx context.Context, row *checkpoint.Row) error {
 	if cause := row.SlotBreak(slot); cause != "" {
 		return exit.Gap("%s", cause)
 	}
-	stream.Leaps = &wal.Leaps{Conn: s.conn, Log: s.cfg.Log}
+	if s.cfg.SQLCatchUp {
+		stream.Leaps = &wal.Leaps{Conn: s.conn, Log: s.cfg.Log}
+	}
 	s.stream.Store(stream)
 	s.announce(row, "streaming", s.adviseOnServer)
 
