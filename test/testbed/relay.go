@@ -22,15 +22,23 @@ var Binary = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("WALPOST_TEST_BINARY"); path != "" {
 		return filepath.Abs(path)
 	}
-	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	root, err := moduleRoot()
 	if err != nil {
-		return "", fmt.Errorf("find the module: %w", err)
+		return "", err
 	}
-	checkout := sha256.Sum256(goMod)
+	checkout := sha256.Sum256([]byte(root))
 	return inCache(fmt.Sprintf("build-%x/walpost", checkout[:6]), func(path string) error {
 		return Run(exec.Command("go", "build", "-buildvcs=false", "-o", path, "example.com/walpost/cmd/walpost"))
 	})
 })
+
+func moduleRoot() (string, error) {
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("find the module: %w", err)
+	}
+	return filepath.Dir(strings.TrimSpace(string(goMod))), nil
+}
 
 // Walpost runs the real binary. It inherits no WALPOST_* or PG* variable.
 type Walpost struct {
