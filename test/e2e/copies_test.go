@@ -1,5 +1,3 @@
-//go:build kafka || versions
-
 package e2e
 
 import (
@@ -13,8 +11,6 @@ import (
 	"example.com/walpost/test/audit"
 	"example.com/walpost/test/testbed"
 )
-
-// These need pg_dump and pg_basebackup, which the Postgres that `make test` fetches lacks.
 
 func TestCopiedDatabaseIsAGap(t *testing.T) {
 	t.Parallel()
@@ -36,11 +32,6 @@ func TestCopiedDatabaseIsAGap(t *testing.T) {
 		r.emit(4, "a", "b")
 		require.Zero(r, r.verify().Duplicates)
 	}
-	restore := func(r *rig, into *testbed.Database, flags ...string) {
-		dump := r.db.Server.DataDir + "/" + r.kind + ".dump"
-		r.must(r.db.Server.Run(r.Context(), "pg_dump", "--format=custom", "--no-sync", "--file", dump, r.db.URL))
-		r.must(r.db.Server.Run(r.Context(), "pg_restore", append(flags, "--dbname", into.URL, dump)...))
-	}
 
 	t.Run("base backup", func(t *testing.T) {
 		r := prepare(t, servers{postgres: map[string]string{}})
@@ -56,7 +47,7 @@ func TestCopiedDatabaseIsAGap(t *testing.T) {
 		if into.Name == r.db.Name {
 			into = other.NewDatabase(t)
 		}
-		restore(r, into)
+		r.restoreDumpInto(into)
 		r.db, r.Walpost = into, testbed.WalpostFor(into, r.broker)
 		r.refuses(3, run(), "renamed, restored or cloned", "--slot "+slot[1])
 		r.refuses(3, run(slot...), "another cluster", "walpost recover")
@@ -64,7 +55,7 @@ func TestCopiedDatabaseIsAGap(t *testing.T) {
 	})
 	t.Run("dump restored in place", func(t *testing.T) {
 		r := prepare(t, servers{})
-		restore(r, r.db, "--clean")
+		r.restoreDumpInto(r.db)
 		r.refuses(3, run(), "was replaced", "walpost recover")
 		finish(r)
 	})
@@ -156,9 +147,7 @@ func TestPollFollowsAFailoverAndARestore(t *testing.T) {
 	r.must(relay.Stop(t.Context()))
 
 	r.emit(100, "a", "b")
-	dump := standby.DataDir + "/poll.dump"
-	r.must(standby.Run(t.Context(), "pg_dump", "--format=custom", "--no-sync", "--file", dump, r.db.URL))
-	r.must(standby.Run(t.Context(), "pg_restore", "--clean", "--dbname", r.db.URL, dump))
+	r.restoreDumpInto(r.db, poll)
 	r.refuses(3, run(poll), "restored from a dump", "walpost recover")
 	r.MustExec(t, 0, "recover", "--yes")
 	r.start(poll)

@@ -25,8 +25,21 @@ func (p *Postgres) Run(ctx context.Context, program string, args ...string) erro
 	return Run(p.Command(ctx, program, args...))
 }
 
-// Clone starts a cluster from a pg_basebackup of this one, as a primary of its own.
-func (p *Postgres) Clone(ctx context.Context) (*Postgres, error) { return p.baseBackup(ctx, "") }
+// Has reports whether the installation has a program. The downloaded one has only initdb, pg_ctl and postgres.
+func (p *Postgres) Has(program string) bool {
+	_, err := os.Stat(filepath.Join(p.Bin, program))
+	return err == nil
+}
+
+// Clone starts a cluster from a base backup of this one, as a primary of its own.
+func (p *Postgres) Clone(ctx context.Context) (*Postgres, error) {
+	return p.derive(ctx, p.Bin, func(q *Postgres) error {
+		if err := p.backUp(ctx, q); err != nil {
+			return err
+		}
+		return q.configure(p, "")
+	})
+}
 
 // Standby starts a standby that streams through the physical slot of that name,
 // and from Postgres 17 on keeps copies of the failover slots.
@@ -36,17 +49,17 @@ func (p *Postgres) Standby(ctx context.Context, slot string) (*Postgres, error) 
 	if p.Version() >= 17 {
 		conf += "sync_replication_slots = on\nsynchronized_standby_slots = ''\n"
 	}
-	return p.baseBackup(ctx, conf, "--create-slot", "--slot", slot)
-}
-
-func (p *Postgres) baseBackup(ctx context.Context, standbyConf string, args ...string) (*Postgres, error) {
+	if err := p.Exec(ctx, "SELECT pg_create_physical_replication_slot($1, true)", slot); err != nil {
+		return nil, err
+	}
 	return p.derive(ctx, p.Bin, func(q *Postgres) error {
-		err := q.Run(ctx, "pg_basebackup", append(args, "--pgdata", q.DataDir, "--dbname", databaseURL(p.Addr(), ""), "--checkpoint=fast", "--no-sync", "--no-manifest")...)
-		if err == nil && standbyConf != "" {
-			err = os.WriteFile(filepath.Join(q.DataDir, "standby.signal"), nil, 0o666)
-			err = errors.Join(err, q.own(filepath.Join(q.DataDir, "standby.signal")))
+		if err := p.backUp(ctx, q); err != nil {
+			return err
 		}
-		return errors.Join(err, q.configure(p, standbyConf))
+		if err := q.writeFile("standby.signal", ""); err != nil {
+			return err
+		}
+		return q.configure(p, conf)
 	})
 }
 

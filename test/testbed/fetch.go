@@ -17,6 +17,9 @@ import (
 	embedded "github.com/fergusstrange/embedded-postgres"
 )
 
+// downloadedPostgres is the newest version that walpost supports.
+const downloadedPostgres embedded.PostgresVersion = "19.0.0"
+
 //go:embed poms
 var poms embed.FS
 
@@ -110,7 +113,7 @@ func hasServer(bin string) bool {
 
 // fetchPostgres returns the root of a downloaded Postgres.
 func fetchPostgres() (string, error) {
-	return FetchOnce("postgres-"+string(embedded.V18), func(dir string) error {
+	return FetchOnce("postgres-"+string(downloadedPostgres), func(dir string) error {
 		port, err := ReservePort()
 		if err != nil {
 			return err
@@ -122,7 +125,7 @@ func fetchPostgres() (string, error) {
 		// The library downloads only on its way to starting a server, which it
 		// cannot do as root. An encoding that initdb refuses ends it there.
 		err = embedded.NewDatabase(embedded.DefaultConfig().
-			Version(embedded.V18).Port(uint32(port.Number)).Encoding("download-only").Logger(io.Discard).
+			Version(downloadedPostgres).Port(uint32(port.Number)).Encoding("download-only").Logger(io.Discard).
 			BinariesPath(dir).CachePath(scratch).RuntimePath(filepath.Join(scratch, "run"))).Start()
 		if !hasServer(filepath.Join(dir, "bin")) {
 			return fmt.Errorf("download Postgres (or install it, or set WALPOST_TEST_PG_BIN): %w", err)

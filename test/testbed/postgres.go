@@ -22,6 +22,8 @@ type PostgresOptions struct {
 	// Settings go into postgresql.conf over the defaults: wal_level=logical,
 	// fsync=off and plenty of slots.
 	Settings map[string]string
+	// Bin is the folder of another installation than the one under test.
+	Bin string
 	// Certificate lets clients ask for TLS.
 	Certificate *Identity
 }
@@ -74,7 +76,7 @@ func (p *Postgres) create(ctx context.Context, opts PostgresOptions) (err error)
 			return err
 		}
 	}
-	if p.Bin, err = p.findPrograms(ctx); err != nil {
+	if p.Bin, err = p.findPrograms(ctx, opts); err != nil {
 		return err
 	}
 	if err := Run(p.Command(ctx, "initdb", "--pgdata", p.DataDir, "--username=postgres", "--auth=trust",
@@ -130,7 +132,10 @@ func (p *Postgres) giveToNobody() error {
 	return os.Chown(p.dir, uid, gid)
 }
 
-func (p *Postgres) findPrograms(ctx context.Context) (string, error) {
+func (p *Postgres) findPrograms(ctx context.Context, opts PostgresOptions) (string, error) {
+	if opts.Bin != "" {
+		return opts.Bin, nil
+	}
 	if bin := installedPostgres(ctx); bin != "" {
 		return bin, nil
 	}
