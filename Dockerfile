@@ -1,4 +1,4 @@
-FROM --platform=$BUILDPLATFORM golang:1.26-alpine AS build
+FROM --platform=$BUILDPLATFORM golang:1.27-alpine AS build
 WORKDIR /src
 COPY . .
 ARG TARGETOS TARGETARCH VERSION=dev
@@ -7,7 +7,7 @@ RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache
     go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o /walpost ./cmd/walpost
 
 # Alpine brings root certificates, and wget for a health check.
-FROM alpine:3.22
+FROM alpine:3.25
 COPY --from=build /walpost /usr/local/bin/walpost
 USER 65534:65534
 ENV WALPOST_HTTP_ADDR=:9464

@@ -17,7 +17,7 @@ x-walpost: &walpost
 
 services:
   postgres:
-    image: postgres:18-alpine
+    image: postgres:19-alpine
     command: [postgres, -c, wal_level=logical]
     environment:
       POSTGRES_PASSWORD: postgres
@@ -72,13 +72,13 @@ services:
 
   prometheus:
     profiles: [monitoring]
-    image: prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.17.0
     volumes: ["./deploy/prometheus:/etc/prometheus:ro"]
     ports: ["127.0.0.1:9090:9090"]
 
   grafana:
     profiles: [monitoring]
-    image: grafana/grafana:12.1.0
+    image: grafana/grafana:13.3.1
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
     volumes:
