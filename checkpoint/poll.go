@@ -64,5 +64,10 @@ func (r *Row) TableBreak(now wal.Coverage) wal.Break {
 			return wal.Break{Cause: fmt.Sprintf("table %s was dropped", t.SQL()), Replaced: true}
 		}
 	}
+	for _, t := range now.Tables {
+		if t.Diverted != "" {
+			return wal.Break{Cause: t.Diverted}
+		}
+	}
 	return wal.Break{}
 }

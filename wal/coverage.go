@@ -1,7 +1,6 @@
 package wal
 
 import (
-	"context"
 	"fmt"
 	"slices"
 
@@ -22,9 +21,15 @@ type Coverage struct {
 	Tables      []Covered `json:"tables"`
 	// Home is the OID of the checkpoint's own table, which only a restore changes.
 	Home uint32 `json:"home"`
+	// Others are all the other tables that the publication has been seen to list. They are
+	// kept if partitions send under their own names, so that none is taken for a former partition.
+	Others []uint32 `json:"others,omitempty"`
 
 	Inserts bool `json:"-"`
 	Ours    bool `json:"-"` // walpost created it
+
+	allSequences bool
+	excepts      []string // the other tables in its EXCEPT clause, quoted
 }
 
 // Covered is one outbox table of a Coverage.
@@ -38,11 +43,17 @@ type Covered struct {
 	Via string `json:"via"`
 	// Partitions are all that have been seen, if they send under their own names.
 	Partitions []uint32 `json:"partitions,omitempty"`
+	// HadChildren outlasts an INHERITS child, and so shows one that came and went. Formats 3 and 4 lack it.
+	HadChildren *bool `json:"had_children,omitempty"`
 
 	Exists   bool   `json:"-"`
 	Usurped  bool   `json:"-"` // another table has its name
 	Filtered bool   `json:"-"` // by a row filter or a column list
 	Unlogged string `json:"-"` // it, or a partition, that writes no WAL
+	Diverted string `json:"-"` // why rows that are inserted into it are stored elsewhere, and the fix
+
+	excepted bool   // the publication's EXCEPT clause names it
+	parent   string // a table of which it has become a partition, if that hides its rows
 }
 
 // SQL is the table's quoted name.
@@ -57,66 +68,6 @@ func (c Coverage) OIDs() []uint32 {
 	return oids
 }
 
-// Only plain catalog reads: pg_publication_tables and pg_partition_tree would
-// wait behind an ALTER TABLE.
-const coverageSQL = `
-WITH RECURSIVE
-tree (oid) AS (SELECT $2::oid UNION ALL SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid),
-member AS (
-	SELECT c.oid, c.relkind, c.relpersistence, j->>'prqual' IS NOT NULL OR j->>'prattrs' IS NOT NULL AS filtered,
-	       coalesce((SELECT 'all' FROM pg_publication WHERE oid = $1 AND puballtables), %s, 'table ' || r.oid) AS via
-	FROM tree JOIN pg_class c USING (oid)
-	LEFT JOIN pg_publication_rel r ON r.prpubid = $1 AND r.prrelid = c.oid LEFT JOIN to_jsonb(r) j ON true)
-SELECT count(*) > 0,
-       coalesce(min(via) FILTER (WHERE oid = $2), CASE WHEN bool_and(via IS NOT NULL) FILTER (WHERE relkind <> 'p') THEN 'partitions' END, ''),
-       coalesce(bool_or(filtered), false),
-       coalesce(min(oid::regclass::text) FILTER (WHERE relkind = 'f' OR relkind = 'r' AND relpersistence <> 'p'), ''),
-       array_agg(oid) FILTER (WHERE oid <> $2),
-       EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-               WHERE n.nspname = $3 AND c.relname = $4 AND c.relkind IN ('r', 'p') AND c.oid <> $2)
-FROM member`
-
-// Look returns the coverage of the same publication name and tables as it is now.
-func (c Coverage) Look(ctx context.Context, q pg.Querier) (Coverage, error) {
-	now, err := c.look(ctx, q)
-	if err != nil || now.Fault() == "" {
-		return now, err
-	}
-	// A change between the statements would give the wrong cause, and the wrong SQL.
-	if again, err := c.look(ctx, q); err != nil || again.Fault() != "" {
-		return again, err
-	}
-	return now, nil
-}
-
-func (c Coverage) look(ctx context.Context, q pg.Querier) (Coverage, error) {
-	now := Coverage{Publication: c.Publication, Tables: slices.Clone(c.Tables)}
-	var hasSchemas bool
-	err := q.QueryRow(ctx, `
-		SELECT coalesce(p.oid, 0), coalesce(p.xmin::text, ''), coalesce(pubviaroot, false), coalesce(pubinsert, false),
-		       coalesce(obj_description(p.oid, 'pg_publication') = $2, false), to_regclass('pg_catalog.pg_publication_namespace') IS NOT NULL,
-		       coalesce((SELECT oid FROM pg_class WHERE relname = 'relays' AND relnamespace = to_regnamespace('walpost')), 0)
-		FROM (SELECT) one LEFT JOIN pg_publication p ON pubname = $1`, c.Publication, ownComment,
-	).Scan(&now.OID, &now.Xmin, &now.ViaRoot, &now.Inserts, &now.Ours, &hasSchemas, &now.Home)
-	bySchema := "NULL"
-	if hasSchemas {
-		bySchema = `(SELECT 'schema ' || oid FROM pg_publication_namespace WHERE pnpubid = $1 AND pnnspid = c.relnamespace)`
-	}
-	for i := 0; err == nil && i < len(now.Tables); i++ {
-		t := &now.Tables[i]
-		var partitions []uint32
-		err = q.QueryRow(ctx, fmt.Sprintf(coverageSQL, bySchema), now.OID, t.OID, t.Schema, t.Name).
-			Scan(&t.Exists, &t.Via, &t.Filtered, &t.Unlogged, &partitions, &t.Usurped)
-		if !now.ViaRoot || t.Via == "partitions" {
-			t.Partitions = slices.Compact(slices.Sorted(slices.Values(append(partitions, t.Partitions...))))
-		}
-	}
-	if err != nil {
-		return Coverage{}, fmt.Errorf("read publication %s: %w", pg.Quote(c.Publication), err)
-	}
-	return now, nil
-}
-
 // Fault says why inserts are not reaching the slot, and the SQL that would
 // mend it. It is empty if they all are. c must come from Look.
 func (c Coverage) Fault() string {
@@ -128,18 +79,37 @@ func (c Coverage) Fault() string {
 		return fmt.Sprintf("publication %s does not publish inserts (as its owner: ALTER PUBLICATION %[1]s SET (publish = 'insert'))", name)
 	}
 	for _, t := range c.Tables {
-		switch {
-		case t.Usurped:
-			return fmt.Sprintf("table %s was replaced by another of the same name (as its owner: ALTER PUBLICATION %s ADD TABLE %[1]s)", t.SQL(), name)
-		case !t.Exists:
-			return fmt.Sprintf("table %s was dropped", t.SQL())
-		case t.Unlogged != "":
-			return fmt.Sprintf("%s writes no WAL, so its rows never arrive (as its owner: ALTER TABLE %[1]s SET LOGGED)", t.Unlogged)
-		case t.Via == "":
-			return fmt.Sprintf("publication %s does not cover all of %s (as their owner: ALTER PUBLICATION %[1]s ADD TABLE %[2]s)", name, t.SQL())
-		case t.Filtered:
-			return fmt.Sprintf("publication %s has a row filter or a column list on %s (as their owner: ALTER PUBLICATION %[1]s DROP TABLE %[2]s; ALTER PUBLICATION %[1]s ADD TABLE %[2]s)", name, t.SQL())
+		if fault := c.tableFault(t); fault != "" {
+			return fault
 		}
+	}
+	return ""
+}
+
+func (c Coverage) tableFault(t Covered) string {
+	name := pg.Quote(c.Publication)
+	switch {
+	case t.Usurped:
+		return fmt.Sprintf("table %s was replaced by another of the same name (as its owner: ALTER PUBLICATION %s ADD TABLE %[1]s)",
+			t.SQL(), name)
+	case !t.Exists:
+		return fmt.Sprintf("table %s was dropped", t.SQL())
+	case t.Diverted != "":
+		return t.Diverted
+	case t.Unlogged != "":
+		return fmt.Sprintf("%s writes no WAL, so its rows never arrive (as its owner: ALTER TABLE %[1]s SET LOGGED)", t.Unlogged)
+	case t.parent != "":
+		return fmt.Sprintf("table %s has become a partition of %s, so publication %s no longer sends its rows under its name "+
+			"(detach it, or serve the parent with `walpost setup --table`)", t.SQL(), t.parent, name)
+	case t.excepted:
+		return fmt.Sprintf("publication %s names %s in its EXCEPT clause (as a superuser: %s)", name, t.SQL(), c.allTablesSQL())
+	case t.Via == "" && c.allSequences:
+		return fmt.Sprintf("publication %s covers only sequences (as a superuser: %s)", name, c.allTablesSQL())
+	case t.Via == "":
+		return fmt.Sprintf("publication %s does not cover all of %s (as their owner: ALTER PUBLICATION %[1]s ADD TABLE %[2]s)", name, t.SQL())
+	case t.Filtered:
+		return fmt.Sprintf("publication %s has a row filter or a column list on %s "+
+			"(as their owner: ALTER PUBLICATION %[1]s DROP TABLE %[2]s; ALTER PUBLICATION %[1]s ADD TABLE %[2]s)", name, t.SQL())
 	}
 	return ""
 }
@@ -174,6 +144,10 @@ func (c Coverage) breakCause(now Coverage) string {
 		if now.Tables[i].Via != t.Via {
 			return fmt.Sprintf("table %s was taken out of publication %s and put back "+
 				"(if no row was written between, `walpost recover --accept` carries on)", t.SQL(), name)
+		}
+		if t.HadChildren != nil && !*t.HadChildren && *now.Tables[i].HadChildren {
+			return fmt.Sprintf("table %s had an INHERITS child for a time, whose rows were not sent "+
+				"(if it held none, `walpost recover --accept` carries on)", t.SQL())
 		}
 	}
 	return ""

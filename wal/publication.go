@@ -46,6 +46,19 @@ func (c Coverage) PublishSQL() []string {
 	return statements
 }
 
+// allTablesSQL makes a publication cover all tables. It keeps the other tables' exceptions,
+// since updates of a published table fail if it has no replica identity.
+func (c Coverage) allTablesSQL() string {
+	sql := "ALTER PUBLICATION " + pg.Quote(c.Publication) + " SET ALL TABLES"
+	if len(c.excepts) > 0 {
+		sql += " EXCEPT (TABLE ONLY " + strings.Join(c.excepts, ", ONLY ") + ")"
+	}
+	if c.allSequences {
+		sql += ", ALL SEQUENCES"
+	}
+	return sql
+}
+
 // DropSQL drops the publication.
 func (c Coverage) DropSQL() string { return "DROP PUBLICATION IF EXISTS " + pg.Quote(c.Publication) }
 

@@ -57,6 +57,15 @@ func Find(ctx context.Context, q pg.Querier, names []string) ([]uint32, error) {
 			oids = append(oids, oid)
 		}
 	}
+	diversions, err := Diversions(ctx, q, oids)
+	if err != nil {
+		return nil, err
+	}
+	for _, oid := range oids {
+		if problem := diversions[oid].Problem; problem != "" {
+			problems = append(problems, exit.Config("%s", problem))
+		}
+	}
 	if len(problems) > 0 {
 		return nil, errors.Join(problems...)
 	}
@@ -71,7 +80,6 @@ type match struct {
 	Kind        string
 	Persistence string
 	Root        string // of a partition
-	Child       string // by INHERITS
 	Unlogged    string // a partition whose rows are not in this server's WAL
 }
 
@@ -80,7 +88,6 @@ SELECT c.oid, format('%I.%I', n.nspname, c.relname),
        c.relname = $2::text AND (n.nspname = $1::text OR $1 = '') AS exact,
        c.relkind::text, c.relpersistence::text,
        CASE WHEN c.relispartition THEN pg_partition_root(c.oid)::text ELSE '' END,
-       coalesce((SELECT min(inhrelid::regclass::text) FROM pg_inherits WHERE inhparent = c.oid AND c.relkind = 'r'), ''),
        coalesce((WITH RECURSIVE tree(oid) AS (SELECT c.oid UNION ALL SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
                  SELECT min(p.oid::regclass::text) FROM tree JOIN pg_class p USING (oid)
                  WHERE p.relkind = 'f' OR p.relkind = 'r' AND p.relpersistence <> 'p'), '')
@@ -128,8 +135,6 @@ func (m match) problem() string {
 		return "is unlogged, so its rows are not in the WAL; run: ALTER TABLE " + m.Name + " SET LOGGED"
 	case m.Root != "":
 		return "is a partition, and rows in its siblings would be missed; pass --table " + m.Root
-	case m.Child != "":
-		return "is inherited by " + m.Child + ", whose rows would be missed; use declarative partitioning, or pass --table for each child instead"
 	case m.Unlogged != "":
 		return "has the unlogged or foreign partition " + m.Unlogged + ", whose rows are not in the WAL; detach it, or run: ALTER TABLE " + m.Unlogged + " SET LOGGED"
 	}

@@ -3,7 +3,6 @@ package outbox
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -73,7 +72,7 @@ func (r *Resolver) resolve(ctx context.Context, rel decode.Relation, xid uint32)
 	}
 	for {
 		err = r.conn.Do(ctx, func(conn *pgx.Conn) error {
-			outbox, err := r.outboxOf(ctx, conn, rel)
+			outbox, err := r.outboxOf(ctx, conn, rel, xid)
 			if err == nil && outbox != nil {
 				m, err = r.remap(ctx, conn, *outbox, rel, xid)
 			}
@@ -96,7 +95,7 @@ func (r *Resolver) resolve(ctx context.Context, rel decode.Relation, xid uint32)
 	return m, nil
 }
 
-func (r *Resolver) outboxOf(ctx context.Context, q pg.Querier, rel decode.Relation) (*wal.Covered, error) {
+func (r *Resolver) outboxOf(ctx context.Context, q pg.Querier, rel decode.Relation, xid uint32) (*wal.Covered, error) {
 	for _, t := range r.coverage.Tables {
 		if t.OID == rel.OID || slices.Contains(t.Partitions, rel.OID) {
 			return &t, nil
@@ -107,33 +106,44 @@ func (r *Resolver) outboxOf(ctx context.Context, q pg.Querier, rel decode.Relati
 			return nil, exit.Gap("table %s %w", t.SQL(), ErrUsurped)
 		}
 	}
-	if r.coverage.ViaRoot && !slices.ContainsFunc(r.coverage.Tables, func(t wal.Covered) bool { return t.Partitions != nil }) {
+	if !r.coverage.NamesPartitions() {
 		return nil, nil
 	}
-	// It may be a new partition, sending under its own name.
-	var root uint32
-	err := q.QueryRow(ctx, `SELECT coalesce(pg_partition_root($1::oid)::oid, 0)`, rel.OID).Scan(&root)
+	return r.parentOf(ctx, q, rel, xid)
+}
+
+// parentOf returns the outbox of which rel was a partition when xid wrote to it, or nil if
+// there is none. No look at the catalog has seen rel as a partition.
+func (r *Resolver) parentOf(ctx context.Context, q pg.Querier, rel decode.Relation, xid uint32) (*wal.Covered, error) {
+	visible, err := marks.Visible(ctx, q, xid) // first, so that the catalog is at least as new
 	if err != nil {
-		return nil, fmt.Errorf("look up table %s: %w", pgx.Identifier{rel.Schema, rel.Name}.Sanitize(), err)
+		return nil, err
 	}
-	for _, t := range r.coverage.Tables {
-		if t.OID == root {
-			return &t, nil
-		}
-		// Of one that is already dropped or detached, or not yet visible, only the columns can tell.
-		if m := r.mappings[t.OID]; root != 0 || m == nil || !m.Table.Partitioned || !hasColumns(m.Table, rel.Columns) {
-			continue
-		}
-		var published bool // in its own right
-		err := q.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t WHERE p.pubname = $1 AND t.relid = $2)`,
-			r.coverage.Publication, rel.OID).Scan(&published)
-		if err != nil {
-			return nil, fmt.Errorf("list the tables of publication %q: %w", r.coverage.Publication, err)
-		} else if !published {
-			return &t, nil
-		}
+	now, err := r.coverage.Membership(ctx, q, rel.OID)
+	if err != nil {
+		return nil, err
 	}
-	return nil, nil
+	if i := slices.Index(r.coverage.OIDs(), now.Root); i >= 0 {
+		return &r.coverage.Tables[i], nil
+	}
+	// Of a partition that is already dropped or detached, only the columns can tell.
+	i := slices.IndexFunc(r.coverage.Tables, func(t wal.Covered) bool {
+		m := r.mappings[t.OID]
+		return m != nil && m.Table.Partitioned && hasColumns(m.Table, rel.Columns)
+	})
+	switch {
+	case i < 0:
+		return nil, nil
+	case !visible:
+		return nil, errEarly
+	case now.Root != 0 || now.InOwnRight || slices.Contains(r.coverage.Others, rel.OID):
+		return nil, nil
+	case now.Unlisted:
+		return nil, exit.Gap("the slot holds rows of %s, which is no longer published, and may have been a partition of %s or another table "+
+			"with the same columns (publish_via_partition_root would tell the two apart)",
+			pgx.Identifier{rel.Schema, rel.Name}.Sanitize(), r.coverage.Tables[i].SQL())
+	}
+	return &r.coverage.Tables[i], nil
 }
 
 // remap maps the outbox as it is now. Roles stay with their columns while they
