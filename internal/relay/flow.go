@@ -27,7 +27,15 @@ type source struct {
 func (s *session) flow(claim checkpoint.Claim, from source) error {
 	row := s.books.saved()
 	s.feed = event.NewFeed(row.Position)
-	l := loop{session: s, letters: letters{session: s}, batch: &event.Batch{Position: row.Position}, number: row.Batch, claim: claim}
+	standbys, err := s.newSynchronous()
+	if err != nil {
+		return err
+	}
+	defer standbys.second.close()
+	l := loop{
+		session: s, letters: letters{session: s}, standbys: standbys,
+		batch: new(event.Batch), position: row.Position, lastEvent: row.Position, number: row.Batch, claim: claim,
+	}
 	if err := l.letters.reload(s.life.run); err != nil {
 		return err
 	}
@@ -45,7 +53,6 @@ func (s *session) flow(claim checkpoint.Claim, from source) error {
 			}
 		})
 	}
-	beside(func(ctx context.Context) error { return from.fill(ctx, &row) })
 	beside((&keeper{session: s, source: from}).run)
 	for _, purger := range s.purgers {
 		beside(purger.Run)
@@ -64,7 +71,16 @@ func (s *session) flow(claim checkpoint.Claim, from source) error {
 		_ = s.conn.Do(s.life.db, func(*pgx.Conn) error { stopSide(); return nil })
 	})
 
-	if err := l.run(); err != nil {
+	// The slot's snapshot counts a commit that still waits for a standby, and a
+	// backfill that looked its row up too early would take it for deleted.
+	if row.State == checkpoint.Backfilling {
+		err = standbys.awaitOlder()
+	}
+	if err == nil {
+		beside(func(ctx context.Context) error { return from.fill(ctx, &row) })
+		err = l.run()
+	}
+	if err != nil {
 		s.life.end(err)
 	}
 	group.Wait()

@@ -89,7 +89,7 @@ func (k *keeper) confirm(ctx context.Context) error {
 	}
 	return k.conn.Do(ctx, func(conn *pgx.Conn) error {
 		// To a server that takes us for a synchronous standby, a confirm releases commits.
-		if err := wal.CheckServer(ctx, conn); err != nil {
+		if err := k.checkStandbyNames(ctx, conn); err != nil {
 			return err
 		}
 		flushed, replicated, err := wal.Replicated(ctx, conn)
@@ -102,6 +102,16 @@ func (k *keeper) confirm(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+// checkStandbyNames fails if synchronous_standby_names names walpost, and else passes it on to the loop.
+func (k *keeper) checkStandbyNames(ctx context.Context, conn *pgx.Conn) error {
+	names, err := wal.SynchronousStandbys(ctx, conn)
+	if err != nil {
+		return err
+	}
+	k.setStandbyNames(names)
+	return nil
 }
 
 func (k *keeper) watch(ctx context.Context, conn *pgx.Conn, row *checkpoint.Row, reached event.Position) error {
@@ -118,13 +128,14 @@ func (k *keeper) watch(ctx context.Context, conn *pgx.Conn, row *checkpoint.Row,
 func (k *keeper) watchStream(ctx context.Context, conn *pgx.Conn, row *checkpoint.Row, reached event.Position) error {
 	stream := k.stream.Load()
 	reader := stream.Reader() // before the slot, so that the slot shows this one
-	if err := wal.CheckServer(ctx, conn); err != nil {
+	if err := k.checkStandbyNames(ctx, conn); err != nil {
 		return err
 	}
 	slot, err := wal.ReadSlot(ctx, conn, k.cfg.Slot)
-	if err == nil {
-		k.asked, err = checkpoint.Asked(ctx, conn, k.cfg.Slot)
+	if err != nil {
+		return err
 	}
+	k.asked, err = checkpoint.Asked(ctx, conn, k.cfg.Slot)
 	if err != nil {
 		return err
 	}

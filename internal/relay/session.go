@@ -38,9 +38,10 @@ type session struct {
 	progress *progress.Meter
 	requests chan struct{} // an operator has asked for something of the dead letters
 
-	stream     atomic.Pointer[wal.Stream] // nil until any backfill has been read
-	brokerDown atomic.Bool
-	broken     atomic.Bool // the publication has stopped covering the tables
+	stream           atomic.Pointer[wal.Stream] // nil until any backfill has been read
+	synchronousNames atomic.Pointer[string]     // see standbyNames
+	brokerDown       atomic.Bool
+	broken           atomic.Bool // the publication has stopped covering the tables
 }
 
 // drain is a gap that is reported once the slot has been read up to it.

@@ -50,6 +50,8 @@ func (s *Status) state() (console.Style, string) {
 		return console.Yellow, s.State + ": events wait for `walpost run --source poll`"
 	case s.Leader == nil:
 		return console.Yellow, s.State + ": events wait for `walpost run`"
+	case s.Held:
+		return console.Yellow, s.State + ": events are held back for a synchronous standby"
 	}
 	return console.Green, s.State
 }

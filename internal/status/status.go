@@ -29,6 +29,9 @@ type Status struct {
 	AtMost *float64 `json:"oldest_pending_age_at_most_seconds"`
 	Why    string   `json:"oldest_pending_unknown,omitempty"`
 
+	// Held is set while the relay holds events until a synchronous standby has their commits.
+	Held bool `json:"held_for_synchronous_standby"`
+
 	Lag             *int64 `json:"lag_bytes"`
 	WaitsForStandby bool   `json:"waits_for_standby"`
 	Retained        *int64 `json:"retained_bytes"`
@@ -75,6 +78,9 @@ func Read(ctx context.Context, database *pgx.ConnConfig, conn *pg.Conn, slot str
 			return err
 		} else if leader != "" {
 			s.Leader = &leader
+		}
+		if s.Held, err = checkpoint.Held(ctx, c, slot); err != nil {
+			return err
 		}
 		found.SystemID = found.Row.SystemID
 		_ = c.QueryRow(ctx, `SELECT system_identifier::text FROM pg_control_system()`).Scan(&found.SystemID) // some services deny it

@@ -87,7 +87,7 @@ func TestNeverASynchronousStandby(t *testing.T) {
 		_, err := r.db.Exec(t.Context(), `SET LOCAL synchronous_commit = on; INSERT INTO outbox (id, aggregatetype, aggregateid) VALUES ('`+id+`', '`+r.kind+`', 'a')`)
 		committed <- err
 	}()
-	r.await(`SELECT count(*) = 1 FROM walpost.unmarked`)
+	r.must(relay.WaitLog(t.Context(), heldForStandby))
 	require.Empty(t, committed)
 	set("")
 	r.must(<-committed)

@@ -70,22 +70,14 @@ func TestKeepNeedsNoWritePrivilege(t *testing.T) {
 	}
 }
 
-func TestLockedAndInvisibleRowsAreMarkedLater(t *testing.T) {
-	// A commit that waits for a standby is in the WAL, and not yet visible.
-	r := newRig(t, servers{postgres: map[string]string{"synchronous_standby_names": "absent", "synchronous_commit": "local"}}, polledTable)
+func TestLockedRowsAreMarkedLater(t *testing.T) {
+	r := newRig(t, servers{postgres: map[string]string{}}, polledTable)
 	r.must(r.start().Stop(t.Context()))
 	r.sql(insertPolled, r.kind, "locked")
 	lock, err := r.db.Begin(t.Context())
 	r.must(err)
 	_, err = lock.Exec(t.Context(), `SELECT FROM outbox FOR UPDATE`)
 	r.must(err)
-	committed := make(chan error, 1)
-	go func() {
-		_, err := r.db.Exec(t.Context(), `SET LOCAL synchronous_commit = on; INSERT INTO outbox (aggregate_type, aggregate_id) VALUES ('`+r.kind+`', 'invisible')`)
-		committed <- err
-	}()
-	const waiting = ` FROM pg_stat_activity WHERE wait_event = 'SyncRep'`
-	r.await(`SELECT count(*) = 1` + waiting)
 	r.sql(insertPolled, r.kind, "free")
 
 	relay := r.start()
@@ -95,10 +87,7 @@ func TestLockedAndInvisibleRowsAreMarkedLater(t *testing.T) {
 	r.start()
 	r.must(lock.Rollback(t.Context()))
 	r.await(nonePending)
-	r.sql(`SELECT pg_cancel_backend(pid)` + waiting)
-	r.must(<-committed)
-	r.await(nonePending + ` AND (SELECT count(*) = 3 FROM outbox)`)
-	r.records(3)
+	r.records(2)
 }
 
 func TestUnsafeTablesAreNotMarked(t *testing.T) {
