@@ -14,10 +14,10 @@ import (
 	"example.com/walpost/internal/exit"
 )
 
-// Parse reads a URL or key=value string, with the PG* variables as defaults,
+// Parse reads a connection string of libpq or of a framework, with the PG* variables as defaults,
 // and pins the settings that shape values or could make walpost wait.
 func Parse(url string) (*pgx.ConnConfig, error) {
-	cfg, err := parse(url)
+	cfg, err := parseAny(url)
 	if err != nil {
 		return nil, exit.Config("%w", err)
 	}
@@ -67,19 +67,8 @@ func Connect(ctx context.Context, cfg *pgx.ConnConfig) (*Conn, error) {
 		return nil, err
 	}
 	conn, err := pgx.ConnectConfig(ctx, cfg)
-	switch state, fix := State(err), securityFix(cfg, err); {
-	case passing(err) && fix != "":
-		return nil, fmt.Errorf("connect to Postgres: %w: %s", err, fix)
-	case passing(err):
-		return nil, fmt.Errorf("connect to Postgres: %w", err)
-	case fix != "":
-		return nil, exit.Config("%w: %w", err, refused(fix))
-	case state == "08P01" && strings.Contains(err.Error(), "startup parameter"):
-		return nil, Pooler(err)
-	case strings.HasPrefix(state, "28"), state == "3D000", state == InsufficientPrivilege:
-		return nil, exit.Config("%w: %w", err, ErrRefused)
-	case err != nil:
-		return nil, fmt.Errorf("connect to Postgres: %w", err)
+	if err != nil {
+		return nil, connectError(cfg, err)
 	}
 	shared := Share(conn)
 	ctx, cancel := context.WithTimeout(ctx, cfg.ConnectTimeout)
@@ -101,6 +90,42 @@ func Connect(ctx context.Context, cfg *pgx.ConnConfig) (*Conn, error) {
 	}
 	shared.Close()
 	return nil, err
+}
+
+// connectError tells a failure that time may cure from one that the user must fix.
+func connectError(cfg *pgx.ConnConfig, err error) error {
+	state, fix := State(err), securityFix(cfg, err)
+	pooler := state == "08P01" && strings.Contains(err.Error(), "startup parameter")
+	if (pooler || refusesSetting(state)) && passwordMayOverrun(cfg.ConnString()) {
+		// The server's words would quote the setting.
+		err = &pgconn.PgError{Severity: "FATAL", Code: state, Message: afterPassword + " may be the one that is refused; " + escapePassword}
+	}
+	switch {
+	case errors.Is(err, pgconn.ErrPrimaryConnection), errors.Is(err, pgconn.ErrReadWriteConnection):
+		return exit.Config("%w: %w", err, refused("walpost needs the primary: remove target_session_attrs from --database-url"))
+	case passing(err) && fix != "":
+		return fmt.Errorf("connect to Postgres: %w: %s", err, fix)
+	case passing(err):
+		return fmt.Errorf("connect to Postgres: %w", err)
+	case fix != "":
+		return exit.Config("%w: %w", err, refused(fix))
+	case pooler:
+		return Pooler(err)
+	case strings.HasPrefix(state, "28"), state == "3D000", state == InsufficientPrivilege:
+		return exit.Config("%w: %w", err, ErrRefused)
+	case refusesSetting(state):
+		return exit.Config("%w: %w", err, refused("correct or remove that setting in --database-url or PGOPTIONS; "+
+			"the form is postgres://user:password@host:5432/database?sslmode=verify-full"))
+	case cfg.ConnString() == "":
+		return fmt.Errorf("connect to Postgres by the PG* variables, since there is no --database-url: %w", err)
+	}
+	return fmt.Errorf("connect to Postgres: %w", err)
+}
+
+// refusesSetting reports whether a server that fails a new connection with state is refusing one of its settings:
+// the value, the name or syntax, a change at this time, or a library to load.
+func refusesSetting(state string) bool {
+	return strings.HasPrefix(state, "22") || strings.HasPrefix(state, "42") || state == "55P02" || state == "0A000" || state == "58P01"
 }
 
 // Pooler explains a symptom of being connected through a pooler.

@@ -5,8 +5,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
-	"io/fs"
 	"net"
 	"regexp"
 	"slices"
@@ -21,44 +19,8 @@ import (
 
 var (
 	hasPassword = regexp.MustCompile(`^\w+://[^/@:]*:[^/@]+@|(^|[\s?&])password\s*=`)
-	// strayAt finds a URL whose password runs over into the host or the database.
-	strayAt = regexp.MustCompile(`^\w+://[^@/?]*[@/][^?]*@`)
-	notNow  = regexp.MustCompile(`ValidateConnect failed|\(SQLSTATE (53300|57P03)\)`)
-	// badSetting finds, in pgx's words, what is wrong with a security setting.
-	badSetting = regexp.MustCompile(`unable to (read|add|load|decrypt|find|decode) [\w ]+|sslmode is invalid|both "sslcert" and "sslkey" are required|` +
-		`unknown channel_binding value|invalid require_auth|failed to configure TLS$`)
+	notNow      = regexp.MustCompile(`ValidateConnect failed|\(SQLSTATE (53300|57P03)\)`)
 )
-
-// parse is pgx.ParseConfig with errors that quote nothing: pgx masks a password
-// only where it can find it.
-func parse(url string) (*pgx.ConnConfig, error) {
-	cfg, err := pgx.ParseConfig(url)
-	if err == nil && !strayAt.MatchString(url) && !strayPassword(cfg) {
-		return cfg, nil
-	}
-	if e, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
-		e.ConnString = ""
-		if cause := badSetting.FindString(e.Error()); cause != "" {
-			if file, ok := errors.AsType[*fs.PathError](err); ok {
-				cause += ": " + file.Err.Error()
-			}
-			return nil, fmt.Errorf("--database-url or a PG* variable has a wrong setting (%s): sslmode is one of disable, allow, prefer, require, "+
-				"verify-ca and verify-full; sslrootcert, sslcert and sslkey name PEM files; channel_binding and require_auth are as in libpq", cause)
-		}
-	}
-	return nil, errors.New("--database-url cannot be read: expected postgres://user:password@host:5432/database, " +
-		"with special characters in the password percent-encoded, or key=value pairs with no empty value")
-}
-
-// strayPassword reports whether a password has ended up in a setting that is
-// logged or sent in clear, as in "user= password=x".
-func strayPassword(cfg *pgx.ConnConfig) bool {
-	shown := []string{cfg.Host, cfg.User, cfg.Database}
-	for name, value := range cfg.RuntimeParams {
-		shown = append(shown, name+"="+value)
-	}
-	return slices.ContainsFunc(shown, func(s string) bool { return strings.Contains(strings.ToLower(s), "password=") })
-}
 
 // forbidClearPassword keeps cfg from handing its password to a server that asks
 // for it in clear on a network connection with no TLS, unless require_auth names
@@ -158,7 +120,8 @@ func securityFix(cfg *pgx.ConnConfig, err error) string {
 	case says("no encryption") && cfg.TLSConfig == nil && len(cfg.Fallbacks) == 0:
 		return "the server may insist on TLS: set sslmode=verify-full in --database-url, or else add this client to pg_hba.conf"
 	case State(err) == "28P01":
-		return "check the user in --database-url, and the password there or in --database-password-file"
+		return "check the user in --database-url, and the password there or in --database-password-file, " +
+			"where quotes, spaces and further lines count as part of it"
 	}
 	return ""
 }
