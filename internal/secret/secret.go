@@ -8,6 +8,9 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Read returns the text of the file that flag names, less what an editor adds: a
@@ -21,7 +24,12 @@ func Read(flag, path string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s cannot be read (%w): give the path of a file that walpost's user may read", flag, err)
 	}
-	text := strings.TrimRight(strings.TrimPrefix(string(data), "\uFEFF"), "\r\n")
+	// Windows PowerShell's > writes UTF-16, with a byte order mark.
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	if err != nil || strings.Contains(text, "\x00") {
+		return "", fmt.Errorf("%s is not text: save it as UTF-8", flag)
+	}
+	text = strings.TrimRight(text, "\r\n")
 	if text == "" {
 		return "", fmt.Errorf("%s is empty: give a regular file that holds the value", flag)
 	}

@@ -38,7 +38,8 @@ func (f TLSFiles) Config() (*tls.Config, error) {
 	}
 	pair, err := tls.X509KeyPair([]byte(cert), []byte(key))
 	if err != nil {
-		return nil, fmt.Errorf("%s-cert-file and %[1]s-key-file are not a pair (%w): give a PEM certificate and its PEM key, with no passphrase", f.Flag, err)
+		return nil, fmt.Errorf("%s-cert-file and %[1]s-key-file are not a pair (%w): "+
+			"give a PEM certificate and its PEM key, with no passphrase", f.Flag, err)
 	}
 	config.Certificates = []tls.Certificate{pair}
 	return config, nil
@@ -47,8 +48,11 @@ func (f TLSFiles) Config() (*tls.Config, error) {
 // AddCA adds the certificates of the CA's file to pool.
 func (f TLSFiles) AddCA(pool *x509.CertPool) error {
 	text, err := Read(f.Flag+"-ca-file", f.CA)
-	if err == nil && !pool.AppendCertsFromPEM([]byte(text)) {
+	if err != nil {
+		return err
+	}
+	if !pool.AppendCertsFromPEM([]byte(text)) {
 		return fmt.Errorf("%s-ca-file holds no certificate: give a PEM file; `keytool -list -rfc` prints one from a Java truststore", f.Flag)
 	}
-	return err
+	return nil
 }
