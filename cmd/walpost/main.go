@@ -3,16 +3,18 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"reflect"
-	"regexp"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 
+	"example.com/walpost/internal/catalog"
 	"example.com/walpost/internal/console"
+	"example.com/walpost/internal/crash"
 	"example.com/walpost/internal/exit"
 )
 
@@ -32,6 +34,10 @@ type cli struct {
 }
 
 func main() {
+	if err := crash.Prepare(); err != nil {
+		// A sandbox may forbid the calls, which is no reason to hold events back.
+		console.Console{Out: os.Stderr}.Say("walpost: %v; a crash will exit 2", err)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	os.Exit(execute(ctx, os.Args[1:]))
@@ -48,26 +54,32 @@ func newParser(ctx context.Context) *kong.Kong {
 	)
 }
 
-// password finds one in an argument that a usage error quotes.
-var password = regexp.MustCompile(`(://(?:[^:/@]*:)?).*@|(password\s*=).*|[^\s:/"]+:[^\s/]\S*@`)
-
-func usageError(err error) string { return password.ReplaceAllString(err.Error(), "$1$2...") }
-
 func execute(ctx context.Context, args []string) int {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
 	stderr := console.Console{Out: os.Stderr}
-	command, err := newParser(ctx).Parse(args)
+	parser := newParser(ctx)
+	known := variables(parser.Model)
+	envErr := errors.Join(cleanEnvironment(known), checkNearMisses(known, os.Environ()))
+	command, err := parser.Parse(args) // which answers --help whatever the environment holds
+	if envErr != nil {
+		stderr.Say("walpost: %v", envErr)
+		return exit.BadConfig
+	}
 	if err != nil {
 		stderr.Say("walpost: %s (see --help)", usageError(err))
 		return exit.BadConfig
 	}
-	if err = command.Run(); err != nil && !isLogged(err) {
+	err = command.Run()
+	if err != nil && !isLogged(err) {
 		if ctx.Err() != nil {
 			err = fmt.Errorf("interrupted: %w", err)
 		}
 		stderr.Say("walpost: %v", err)
+	}
+	if hint := quotesHint(known); hint != "" && errors.Is(err, catalog.ErrNoTable) {
+		stderr.Say("walpost: %s", hint)
 	}
 	return exit.Code(err)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -12,6 +13,28 @@ import (
 	"github.com/alecthomas/kong"
 )
 
+// credentials finds a connection string that holds a password.
+var credentials = regexp.MustCompile(`(?i)://[^/@\s]*:\S*@|[;?&]password=|\bhost=.*\spassword=`)
+
+// popValue takes a flag's text. Most flags' values are logged, stored or sent, so only those that never show theirs may
+// get credentials. No error in this file quotes a value either.
+func popValue(ctx *kong.DecodeContext) (string, error) {
+	var value string
+	if err := ctx.Scan.PopValueInto("string", &value); err != nil {
+		return "", err
+	}
+	name := ctx.Value.Name
+	discreet := name == "brokers" || strings.HasSuffix(name, "-url") || strings.HasSuffix(name, "-file")
+	switch {
+	case !discreet && credentials.MatchString(value):
+		return "", errors.New("its value is a connection string with a password, which belongs in --database-url or --brokers")
+	case name == "database-url" && value == "":
+		// This is what a shell makes of an unset variable, and the default host may be another database.
+		return "", errors.New("it is empty: give postgres://user:password@host:5432/database, or leave it out to use the PG* variables")
+	}
+	return value, nil
+}
+
 // item is one of a comma-separated list, in which double quotes protect commas.
 var item = regexp.MustCompile(`(?:"[^"]*"|[^,])+`)
 
@@ -19,8 +42,8 @@ var item = regexp.MustCompile(`(?:"[^"]*"|[^,])+`)
 type names []string
 
 func (n *names) Decode(ctx *kong.DecodeContext) error {
-	var list string
-	if err := ctx.Scan.PopValueInto("value", &list); err != nil {
+	list, err := popValue(ctx)
+	if err != nil {
 		return err
 	}
 	before := len(*n)
@@ -30,7 +53,7 @@ func (n *names) Decode(ctx *kong.DecodeContext) error {
 		}
 	}
 	if len(*n) == before {
-		return fmt.Errorf("%q names nothing", list)
+		return errors.New("its value names nothing")
 	}
 	return nil
 }
@@ -53,15 +76,15 @@ func (p *pairs) Decode(ctx *kong.DecodeContext) error {
 
 // decodeString reads every string flag, and an enum's value in any letter case.
 func decodeString(ctx *kong.DecodeContext, target reflect.Value) error {
-	var value string
-	if err := ctx.Scan.PopValueInto("string", &value); err != nil {
+	value, err := popValue(ctx)
+	if err != nil {
 		return err
 	}
 	if ctx.Value.Enum != "" {
 		value = strings.ToLower(strings.TrimSpace(value))
 		if !ctx.Value.EnumMap()[value] {
 			choices := slices.DeleteFunc(ctx.Value.EnumSlice(), func(choice string) bool { return choice == "" })
-			return fmt.Errorf("%q is not one of %s", value, strings.Join(choices, ", "))
+			return fmt.Errorf("expected one of %s", strings.Join(choices, ", "))
 		}
 	}
 	target.SetString(value)
@@ -84,7 +107,7 @@ func (p *period) UnmarshalText(text []byte) error {
 	}
 	d, err := time.ParseDuration(s)
 	if err != nil || d <= 0 {
-		return fmt.Errorf("%q is not a length of time such as 90m, 12h, 7d or 2w", text)
+		return errors.New("expected a length of time such as 90m, 12h, 7d or 2w")
 	}
 	*p = period(d)
 	return nil
@@ -101,11 +124,13 @@ func (m *moment) UnmarshalText(text []byte) error {
 		return nil
 	}
 	s = strings.Replace(strings.ToUpper(s), " ", "T", 1)
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly} {
+	for _, layout := range []string{
+		time.RFC3339, "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly,
+	} {
 		if at, err := time.ParseInLocation(layout, s, time.Local); err == nil {
 			m.at = at
 			return nil
 		}
 	}
-	return fmt.Errorf("%q is not a time such as 2026-03-01, 2026-03-01T14:00:00Z, or 2h for two hours ago", text)
+	return errors.New("expected a time such as 2026-03-01, 2026-03-01T14:00:00Z, or 2h for two hours ago")
 }

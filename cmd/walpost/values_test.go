@@ -32,7 +32,7 @@ func TestChoicesInAnyLetterCase(t *testing.T) {
 	run := parseRun(t, "--compression", "LZ4", "--log-level=WARN", "--topic", "Orders")
 	require.Equal(t, []string{"poll", "lz4", "warn", "Orders"}, []string{run.Source, run.Compression, run.LogLevel, run.Topic})
 	_, err := newParser(t.Context()).Parse([]string{"run", "--source", "polling"})
-	require.EqualError(t, err, `--source: "polling" is not one of wal, poll`)
+	require.EqualError(t, err, `--source: expected one of wal, poll`)
 }
 
 func TestPeriod(t *testing.T) {
