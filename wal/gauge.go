@@ -18,7 +18,7 @@ const (
 	commitBytes, encryptedBytes = 2 << 10, 1 << 10
 
 	stepBytes  = 64 << 20
-	stepMemory = "128MB" // for a step's messages; the rest goes to a temporary file
+	stepMemory = "128MB" // for a step's messages; a step that needs more fails
 	stepWithin = 10 * time.Second
 	// Each step first decodes again from the slot's restart_lsn, at a sixth of the cost.
 	maxAgain = 5 * stepBytes
@@ -27,8 +27,13 @@ const (
 	// A step ends with a whole record, which can lie past what the standbys have.
 	standbyMargin = 16 << 20
 
+	// A copy spills this much of a transaction at a time, and is looked at this often.
+	spillMemory = "16MB"
+	spillsEvery = 50 * time.Millisecond
+
 	shortRest = time.Second
 	longRest  = time.Minute
+	grantRest = time.Hour // until somebody may have granted a privilege
 )
 
 // stretch is what some WAL decoded to.
@@ -89,9 +94,10 @@ func stepEnd(from, goal event.LSN) event.LSN {
 	return from + stepBytes
 }
 
-// mayAdvance reports whether pg_replication_slot_advance is safe on a server of this
-// server_version_num. Until May 2025 it could let vacuum remove catalog rows that
-// decoding still needed.
-func mayAdvance(version int) bool {
-	return version%10000 >= map[int]int{14: 18, 15: 13, 16: 9, 17: 5}[version/10000]
+// mayLeap reports whether a leap is safe on a server of this server_version_num. Until May 2025,
+// pg_replication_slot_advance could let vacuum remove catalog rows that decoding still needed.
+// Postgres 14 reports a spill too late to stop it.
+func mayLeap(version int) bool {
+	major, minor := version/10000, version%10000
+	return major >= 15 && minor >= map[int]int{15: 13, 16: 9, 17: 5}[major]
 }

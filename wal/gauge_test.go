@@ -50,8 +50,8 @@ func TestLeapGoal(t *testing.T) {
 	require.EqualValues(t, from+leapBytes, leapGoal(from, from, 2*from))
 }
 
-func TestMayAdvance(t *testing.T) {
-	for release, safe := range map[int]bool{140017: false, 140018: true, 170004: false, 170005: true, 180000: true} {
-		require.Equal(t, safe, mayAdvance(release), release)
+func TestMayLeap(t *testing.T) {
+	for release, safe := range map[int]bool{140018: false, 150012: false, 150013: true, 170004: false, 170005: true, 180000: true} {
+		require.Equal(t, safe, mayLeap(release), release)
 	}
 }

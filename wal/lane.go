@@ -21,10 +21,16 @@ type lane struct {
 }
 
 func (s *Stream) openLane(ctx context.Context) (_ *lane, err error) {
+	// The WAL sender is for the end of the leap, when the old one may not yet have gone.
+	err = s.Leaps.Conn.Do(ctx, func(c *pgx.Conn) error { return pg.CanBorrow(ctx, c, pg.Connection, pg.ReplicationSlot, pg.WALSender) })
+	if err != nil {
+		return nil, err
+	}
 	l, cfg := new(lane), s.conn.base.Copy()
 	patience := strconv.FormatInt(stepWithin.Milliseconds(), 10)
 	maps.Copy(cfg.RuntimeParams, map[string]string{
-		"work_mem": stepMemory,
+		"work_mem":                  stepMemory,
+		"logical_decoding_work_mem": spillMemory,
 		// The copy holds WAL, so the server must drop it if we die, freeze or are cut off.
 		"client_connection_check_interval": "1s",
 		"idle_session_timeout":             patience,
@@ -36,6 +42,9 @@ func (s *Stream) openLane(ctx context.Context) (_ *lane, err error) {
 	}
 	err = l.do(ctx, func(ctx context.Context, c *pgx.Conn) error {
 		if err := s.conn.Server.CheckSame(ctx, c); err != nil {
+			return err
+		}
+		if err := forbidTemporaryFiles(ctx, c); err != nil {
 			return err
 		}
 		l.copy = &Slot{Name: temporaryName("leap", int32(c.PgConn().PID()))}
@@ -67,6 +76,9 @@ func (l *lane) look(ctx context.Context, c *pgx.Conn) (err error) {
 
 // ask has the server decode a step. The messages start at l.copy.Confirmed.
 func (l *lane) ask(ctx context.Context, c *pgx.Conn, s step, publication string) (*pgconn.ResultReader, error) {
+	if err := pg.CanKeep(ctx, c, pg.Connection, pg.ReplicationSlot); err != nil {
+		return nil, err
+	}
 	if l.copy.Confirmed < s.from {
 		if _, err := c.Exec(ctx, `SELECT pg_replication_slot_advance($1, $2)`, l.copy.Name, s.from.String()); err != nil {
 			return nil, err

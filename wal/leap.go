@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -57,7 +58,12 @@ func (s *Stream) leap(ctx context.Context, d *decode.Decoder, feed *event.Feed) 
 		return cmp.Or(l.fatal, context.Cause(ctx))
 	}
 	s.Leaps.Log.Debug().Stringer("from", from).Stringer("to", d.Position().End).AnErr("ended_by", err).Msg("read the slot through SQL")
-	if err != nil {
+	switch {
+	case errors.Is(err, errUnbounded):
+		s.Leaps.Log.Info().Str("fix", "GRANT SET ON PARAMETER temp_file_limit TO "+pg.Quote(s.conn.base.User)).
+			Msg("a backlog is read more slowly than it could be, since the role may not limit temporary files")
+		s.Leaps.gauge.rest(time.Now(), grantRest)
+	case err != nil:
 		s.Leaps.gauge.rest(time.Now(), longRest)
 	}
 	if !l.decoded {
@@ -106,15 +112,32 @@ type step struct {
 func (l *leap) run(ctx context.Context, goal event.LSN) error {
 	steps := plan(l.decoder.Position().End, goal)
 	var lanes []*lane
+	var copies []string
 	for range min(2, len(steps)) {
 		ln, err := l.openLane(ctx)
 		if err != nil && lanes == nil {
 			return err
-		} else if err == nil { // one lane is only slower
-			defer ln.conn.Close() // which drops the copy
-			lanes = append(lanes, ln)
 		}
+		if err != nil {
+			break // one lane is only slower
+		}
+		defer ln.conn.Close() // which drops the copy
+		lanes = append(lanes, ln)
+		copies = append(copies, ln.copy.Name)
 	}
+	reading, stop := context.WithCancelCause(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() { stop(watchSpills(ctx, reading, l.Leaps.Conn, copies)) })
+	defer watching.Wait()
+	defer stop(nil)
+	if err := l.read(reading, lanes, steps); err != nil {
+		return cmp.Or(context.Cause(reading), err)
+	}
+	return nil
+}
+
+// read shares the steps among the lanes.
+func (l *leap) read(ctx context.Context, lanes []*lane, steps <-chan step) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for _, ln := range lanes {
 		group.Go(func() error {

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 
 	"example.com/walpost/decode"
@@ -91,7 +93,7 @@ func (f *farBehind) read(last int, each func(id int, b *event.Batch)) (int, erro
 }
 
 func TestLeap(t *testing.T) {
-	server := testbed.NewPostgres(t, testbed.PostgresOptions{Settings: map[string]string{"max_replication_slots": "4"}})
+	server := testbed.NewPostgres(t, testbed.PostgresOptions{Settings: map[string]string{"max_replication_slots": "6"}})
 	db := server.NewDatabase(t,
 		`CREATE TABLE outbox (id serial, aggregate_id text DEFAULT 'k', payload text DEFAULT repeat('x', 600));
 		 CREATE PUBLICATION pub FOR TABLE outbox`,
@@ -160,12 +162,16 @@ func TestLeap(t *testing.T) {
 	t.Run("makes do with one slot", func(t *testing.T) {
 		takeSlots(t, 1)
 		f := newFarBehind(t, db, "pub")
-		_, err := f.read(backlogRows, idle)
+		_, err := f.read(backlogRows, func(id int, _ *event.Batch) {
+			if id == 100 {
+				require.LessOrEqual(t, testbed.Value[int](t, db, `SELECT count(*) FROM pg_replication_slots WHERE temporary`), 1)
+			}
+		})
 		require.ErrorIs(t, err, errAllRead)
 		require.True(t, f.leapt == 0 || f.leapt >= end, "the leap was cut short")
 	})
 
-	t.Run("is left out when no slot is free", func(t *testing.T) {
+	t.Run("is left out when only the reserve of slots is free", func(t *testing.T) {
 		takeSlots(t, 2)
 		f := newFarBehind(t, db, "pub")
 		start, reader := f.decoder.Position().End, f.Reader()
@@ -174,6 +180,43 @@ func TestLeap(t *testing.T) {
 		require.Equal(t, start, f.leapt)
 		require.Equal(t, reader, f.Reader())
 	})
+
+	t.Run("gives its slots back when others need the reserve", func(t *testing.T) {
+		takeSlots(t, 1) // so that the next step starts after this one is read
+		f := newFarBehind(t, db, "pub")
+		_, err := f.read(backlogRows, func(id int, _ *event.Batch) {
+			if id == 100 {
+				db.MustExec(t, `SELECT pg_create_physical_replication_slot('backup')`)
+			}
+		})
+		db.MustExec(t, `SELECT pg_drop_replication_slot('backup')`)
+		require.ErrorIs(t, err, errAllRead)
+		require.Less(t, f.leapt, end)
+	})
+
+	leapsAs := func(t *testing.T, role string) bool {
+		f := newFarBehindAt(t, db, db.URL+"&user="+role, "pub")
+		copied := false
+		_, err := f.read(1, func(int, *event.Batch) {
+			copied = testbed.Value[bool](t, db, `SELECT EXISTS (SELECT FROM pg_replication_slots WHERE temporary)`)
+		})
+		require.ErrorIs(t, err, errAllRead)
+		return copied
+	}
+
+	t.Run("is left out for a role that may not limit temporary files", func(t *testing.T) {
+		db.MustExec(t, `CREATE ROLE plain LOGIN REPLICATION`)
+		require.False(t, leapsAs(t, "plain"))
+	})
+
+	if server.Version() >= 15 { // which can grant a parameter
+		db.MustExec(t, `CREATE ROLE granted LOGIN REPLICATION; GRANT SET ON PARAMETER temp_file_limit TO granted`)
+		t.Run("needs only that grant", func(t *testing.T) { require.True(t, leapsAs(t, "granted")) })
+		t.Run("is left out when only the reserve of connections is free", func(t *testing.T) {
+			db.MustExec(t, `ALTER ROLE granted CONNECTION LIMIT 4`)
+			require.False(t, leapsAs(t, "granted"))
+		})
+	}
 
 	t.Run("is left out when the slot is near its cap", func(t *testing.T) {
 		set := func(size string) {
@@ -246,4 +289,32 @@ func TestLeap(t *testing.T) {
 		require.NoError(t, err)
 		require.Less(t, limit, standby)
 	})
+}
+
+// Each backlog starts as one that suits SQL, and then changes its shape.
+func TestLeapBoundsItsFiles(t *testing.T) {
+	const small = `DO $$ BEGIN FOR i IN 1 .. 1000 LOOP INSERT INTO outbox DEFAULT VALUES; COMMIT; END LOOP; END $$`
+	for name, backlog := range map[string]string{
+		"payloads that compress well": `INSERT INTO outbox (payload) SELECT p FROM large, generate_series(1, 600);
+			SELECT pg_logical_emit_message(false, 'filler', repeat('x', 1 << 20)) FROM generate_series(1, 70)`,
+		"one huge transaction": `INSERT INTO other SELECT repeat('x', 1500) FROM generate_series(1, 130000)`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			server := testbed.NewPostgres(t, testbed.PostgresOptions{Settings: map[string]string{"log_temp_files": "0"}})
+			if server.Version() < 15 {
+				return // such a server never leaps
+			}
+			db := server.NewDatabase(t,
+				`CREATE TABLE outbox (id serial, aggregate_id text DEFAULT 'k', payload text DEFAULT 'x'); CREATE TABLE other (filler text);
+				 CREATE TABLE large AS SELECT repeat('x', 500000) AS p; CREATE PUBLICATION pub FOR TABLE outbox`,
+				`SELECT pg_create_logical_replication_slot('origin', 'pgoutput')`, small, backlog, `INSERT INTO outbox DEFAULT VALUES`)
+			var log strings.Builder
+			f := newFarBehind(t, db, "pub")
+			f.Leaps.Log = zerolog.New(&log)
+			_, err := f.read(testbed.Value[int](t, db, `SELECT max(id) FROM outbox`), func(int, *event.Batch) {})
+			require.ErrorIs(t, err, errAllRead)
+			require.Regexp(t, "temp_file_limit|spilled to disk", log.String())
+			require.NotRegexp(t, `temporary file: .* size [1-9].*\n.*pg_logical_slot_get`, server.Log())
+		})
+	}
 }

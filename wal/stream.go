@@ -191,7 +191,7 @@ func (s *Stream) handle(ctx context.Context, l *link, data []byte, d *decode.Dec
 	switch {
 	case reply:
 		return s.status(0, false)
-	case err == nil && farBehind && mayAdvance(s.conn.Server.release):
+	case err == nil && farBehind && mayLeap(s.conn.Server.release):
 		return errFarBehind
 	}
 	return err

@@ -39,7 +39,7 @@ func firstUnsent(ctx context.Context, database *pgx.ConnConfig, conn *pg.Conn, f
 		return first, err
 	}
 	// This reader confirms nothing, so no server can take it for a synchronous standby.
-	reader, err := wal.Connect(ctx, database)
+	reader, err := wal.Borrow(ctx, database, conn)
 	if err != nil {
 		return first, err
 	}
