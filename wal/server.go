@@ -14,15 +14,17 @@ import (
 // CheckServer returns what keeps the server from feeding a relay safely.
 func CheckServer(ctx context.Context, q pg.Querier) error {
 	var level, standbys, application string
-	var senders int
+	var senders, version int
 	err := q.QueryRow(ctx, `SELECT current_setting('wal_level'), current_setting('max_wal_senders')::int,
-		current_setting('synchronous_standby_names'), current_setting('application_name')`).Scan(&level, &senders, &standbys, &application)
+		current_setting('synchronous_standby_names'), current_setting('application_name'),
+		current_setting('server_version_num')::int / 10000`).Scan(&level, &senders, &standbys, &application, &version)
 	if err != nil {
 		return fmt.Errorf("read the server's settings: %w", err)
 	}
 	var faults []error
-	if level != "logical" {
-		faults = append(faults, exit.Config("wal_level is %s, and walpost needs logical: run ALTER SYSTEM SET wal_level = logical, then restart Postgres. Until then, `walpost run --source poll` does without", level))
+	if !allowsDecoding(level, version) {
+		faults = append(faults, exit.Config("wal_level is %s, and walpost needs logical: run ALTER SYSTEM SET wal_level = logical, "+
+			"then restart Postgres. Until then, `walpost run --source poll` does without", level))
 	}
 	if senders == 0 {
 		faults = append(faults, exit.Config("max_wal_senders is 0: run ALTER SYSTEM SET max_wal_senders = 10, then restart Postgres"))
@@ -32,6 +34,12 @@ func CheckServer(ctx context.Context, q pg.Querier) error {
 			"and count as replicated when they are not. List the real standbys by name (never %q), then run SELECT pg_reload_conf()", standbys, application))
 	}
 	return errors.Join(faults...)
+}
+
+// allowsDecoding reports whether a logical slot can be made. From Postgres 19 on, making one raises
+// effective_wal_level from replica, so that setting says nothing before the first run.
+func allowsDecoding(walLevel string, version int) bool {
+	return walLevel == "logical" || walLevel == "replica" && version >= 19
 }
 
 var standbyName = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()"]+`)

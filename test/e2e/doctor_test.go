@@ -83,7 +83,10 @@ func TestDoctorReportsEveryFaultInOnePass(t *testing.T) {
 	r.must(err)
 
 	d := r.doctor(1, role, "--brokers", down.Addr())
-	d.says(t, "fault", "wal_level = logical", "ALTER ROLE", "max_replication_slots", "GRANT SELECT", "GRANT UPDATE", "GRANT TEMPORARY",
+	if r.db.Server.Version() < 19 { // where a slot cannot raise the level
+		d.says(t, "fault", "wal_level = logical")
+	}
+	d.says(t, "fault", "ALTER ROLE", "max_replication_slots", "GRANT SELECT", "GRANT UPDATE", "GRANT TEMPORARY",
 		"schema: ", "CREATE PUBLICATION", "setup --print-sql", "kafka at "+down.Addr())
 	d.says(t, "warning", "transactions: pid ", "failover: ")
 

@@ -20,9 +20,17 @@ const (
 	noWALObjects = `SELECT NOT EXISTS (SELECT` + ourSlot + `) AND NOT EXISTS (SELECT FROM pg_publication)`
 )
 
-// replicaLevel is a server on which nothing can read the WAL.
+// replicaLevel is a server with the default wal_level.
 func replicaLevel() servers {
 	return servers{postgres: map[string]string{"wal_level": "replica"}}
+}
+
+// withoutDecoding is a server on which nothing can read the WAL. From Postgres 19 on, replica is enough for that.
+func withoutDecoding() servers {
+	if shared.postgres.Version() < 19 {
+		return replicaLevel()
+	}
+	return servers{postgres: map[string]string{"wal_level": "minimal", "max_wal_senders": "0"}}
 }
 
 // awaitFurther waits until the relay has delivered n events beyond those so far.
@@ -217,7 +225,7 @@ func TestPollRefuses(t *testing.T) {
 }
 
 func TestPollCommands(t *testing.T) {
-	r := newRig(t, replicaLevel(), polledTable)
+	r := newRig(t, withoutDecoding(), polledTable)
 	doctor := func(code int, flags ...string) string {
 		return strings.Join(strings.Fields(r.MustExec(t, code, append([]string{"doctor"}, flags...)...).Stdout), " ")
 	}
@@ -237,7 +245,7 @@ func TestPollCommands(t *testing.T) {
 	relay := r.start(poll)
 	r.await(nonePending)
 	require.NotContains(t, doctor(0), "CREATE INDEX")
-	require.Contains(t, doctor(1, "--source=wal"), "wal_level is replica")
+	require.Contains(t, doctor(1, "--source=wal"), "walpost needs logical")
 	require.Equal(t, "polling", status().State)
 	_, ready, err := relay.Get(t.Context(), "/readyz")
 	r.must(err)

@@ -12,7 +12,7 @@ import (
 )
 
 func TestPollKeepsDeadLettersThroughTheMove(t *testing.T) {
-	r := newLettersRig(t, replicaLevel())
+	r := newLettersRig(t, withoutDecoding())
 	flags := []string{"--topic=" + r.topic}
 	polling := append([]string{poll, "--max-attempts=1"}, flags...)
 	relay := r.start(polling...)
@@ -26,11 +26,12 @@ func TestPollKeepsDeadLettersThroughTheMove(t *testing.T) {
 	relay.Kill()
 
 	r.commit("a", "c")
-	r.refuses(2, run(flags...), "wal_level is replica", "--source poll")
+	r.refuses(2, run(flags...), "walpost needs logical", "--source poll")
 	writers := r.write(audit.Workload{Keys: 10, MaxRows: 5, Pause: 2 * time.Millisecond})
 	relay = r.start(polling...)
-	r.refuses(2, run(flags...), "wal_level is replica") // as a standby too
+	r.refuses(2, run(flags...), "walpost needs logical") // as a standby too
 	r.sql(`ALTER SYSTEM SET wal_level = logical`)
+	r.sql(`ALTER SYSTEM SET max_wal_senders = 10`)
 	r.must(r.db.Server.Restart(t.Context(), testbed.Fast))
 	r.awaitFurther(relay, 100)
 	r.must(relay.Stop(t.Context()))

@@ -92,7 +92,7 @@ func TestWrongConfigurationIsExit2(t *testing.T) {
 }
 
 func TestWalLevelMustBeLogical(t *testing.T) {
-	r := newRig(t, servers{postgres: map[string]string{"wal_level": "replica"}}, testbed.DebeziumTable)
+	r := newRig(t, withoutDecoding(), testbed.DebeziumTable)
 	r.refuses(2, run(), "ALTER SYSTEM SET wal_level = logical")
 }
 
