@@ -88,13 +88,16 @@ func (y *synchronous) durable(events []event.Event) (int, error) {
 			return 0, err
 		}
 	}
+	if y.cfg.PollInterval > 0 {
+		y.second.close() // a poll has nothing more to ask
+	}
 	if events[len(events)-1].Xid == 0 { // all were read from the table, so they are visible
 		return len(events), nil
 	}
 	n, err := y.countVisible(events)
 	switch {
 	case err != nil:
-		return 0, err
+		return 0, fmt.Errorf("see which commits are visible: %w", err)
 	case n == len(events):
 		y.release()
 	case y.heldSince.IsZero():
@@ -113,25 +116,22 @@ func (y *synchronous) isOlder(o event.Origin) bool {
 }
 
 func (y *synchronous) countVisible(events []event.Event) (n int, err error) {
-	count := func(ctx context.Context, conn *pgx.Conn) (err error) {
+	err = y.second.do(0, func(ctx context.Context, conn *pgx.Conn) (err error) {
 		n, err = marks.CountVisible(ctx, conn, events)
 		return err
-	}
-	if err := y.second.do(0, count); err != nil {
-		return 0, fmt.Errorf("see which commits are visible: %w", err)
+	})
+	if err != nil {
+		return 0, err
 	}
 	if n == 0 || y.heldSince.IsZero() || time.Since(y.heldSince) < longestRecheck {
 		return n, nil
 	}
 	// A shutdown ends sessions one by one, so it may have ended a long wait and not
-	// yet reached our connection.
+	// yet reached our connection. A second answer, a little later, rules that out.
 	if err := wait.Sleep(y.life.db, y.recheckIn()); err != nil {
 		return 0, err
 	}
-	if err := y.second.do(0, count); err != nil {
-		return 0, fmt.Errorf("see which commits are visible: %w", err)
-	}
-	return n, nil
+	return n, y.second.do(0, func(ctx context.Context, conn *pgx.Conn) error { return conn.Ping(ctx) })
 }
 
 // recheckIn is how long to wait before asking about held events again.

@@ -51,7 +51,7 @@ func (s *Status) state() (console.Style, string) {
 	case s.Leader == nil:
 		return console.Yellow, s.State + ": events wait for `walpost run`"
 	case s.Held:
-		return console.Yellow, s.State + ": events are held back for a synchronous standby"
+		return console.Yellow, s.State + ": events are held, waiting for a synchronous standby"
 	}
 	return console.Green, s.State
 }

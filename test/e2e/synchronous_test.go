@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -67,6 +68,19 @@ func (r *synchronousRig) commitWaiting(statement string) <-chan error {
 	return committed
 }
 
+func (r *synchronousRig) useFaultyBroker() {
+	r.broker = faultyBroker(r.T)
+	r.Walpost = testbed.WalpostFor(r.db, r.broker)
+}
+
+// stallBatch leaves one event at the frozen broker, so that later ones gather behind it.
+func (r *synchronousRig) stallBatch(relay *testbed.Relay) {
+	r.Helper()
+	r.broker.Freeze()
+	r.emit(1, "a")
+	r.must(relay.WaitMetric(r.Context(), "walpost_ready", func(v float64) bool { return v == 0 }))
+}
+
 // awaitHeld waits until the relay holds events, and fails unless the broker has just n.
 func (r *synchronousRig) awaitHeld(relay *testbed.Relay, n int) {
 	r.Helper()
@@ -97,7 +111,7 @@ func TestEventWaitsForTheSynchronousStandby(t *testing.T) {
 			r.stopStandby()
 			committed := r.commitWaiting(strings.Replace(c.commit, "INSERT", r.insertSQL(id), 1))
 			r.awaitHeld(relay, 2)
-			require.Contains(t, r.MustExec(t, 0, "status").Stdout, "held back for a synchronous standby")
+			require.Contains(t, r.MustExec(t, 0, "status").Stdout, heldForStandby)
 
 			// If the stop confirmed or checkpointed past the event, it would be lost.
 			r.must(relay.Stop(t.Context()))
@@ -146,7 +160,7 @@ func TestCommitThatWaitedAtARestartIsHeld(t *testing.T) {
 		flags []string
 	}{
 		{"stream", testbed.Fast, nil},
-		{"stream after a crash", testbed.Immediate, nil},
+		{"stream after the writer's backend crashed", 0, nil},
 		{"poll", testbed.Immediate, []string{poll}},
 		{"backfill", testbed.Immediate, nil},
 		{"salvage", testbed.Immediate, nil},
@@ -168,7 +182,11 @@ func TestCommitThatWaitedAtARestartIsHeld(t *testing.T) {
 			}
 			r.stopStandby()
 			committed := r.commitWaiting(statement)
-			r.must(r.db.Server.Restart(t.Context(), c.mode))
+			if c.mode == 0 { // the server recovers, and keeps its start time
+				r.must(syscall.Kill(testbed.Value[int](t, r.db, `SELECT pid`+inSyncRep), syscall.SIGKILL))
+			} else {
+				r.must(r.db.Server.Restart(t.Context(), c.mode))
+			}
 			require.Error(t, <-committed)
 			if relay == nil {
 				relay = r.NewRelay(t, r.flags...)
@@ -215,8 +233,7 @@ func TestRelaysOwnSynchronousCommitDoesNoHarm(t *testing.T) {
 // The standby misses a commit and the relay's last checkpoints, and is promoted.
 func TestPromotedStandbyHasEveryEventThatWasSent(t *testing.T) {
 	r := newSynchronousRig(t, "on", "--delivery", "exactly-once")
-	r.broker = faultyBroker(t)
-	r.Walpost = testbed.WalpostFor(r.db, r.broker)
+	r.useFaultyBroker()
 	primary := r.db.Server
 	if primary.Version() >= 17 { // copying the slot by hand works on every version
 		r.must(r.standby.Exec(t.Context(), `ALTER SYSTEM SET sync_replication_slots = off`))
@@ -229,9 +246,7 @@ func TestPromotedStandbyHasEveryEventThatWasSent(t *testing.T) {
 	r.awaitMarked()
 
 	// The second of these batches ends in WAL that the standby never gets.
-	r.broker.Freeze()
-	r.emit(1, "a")
-	r.must(relay.WaitMetric(t.Context(), "walpost_ready", func(v float64) bool { return v == 0 }))
+	r.stallBatch(relay)
 	r.emit(1, "a")
 	r.stopStandby()
 	r.sql(`SET LOCAL synchronous_commit = local; CREATE TABLE unreplicated ()`)
@@ -255,4 +270,38 @@ func TestPromotedStandbyHasEveryEventThatWasSent(t *testing.T) {
 	r.emit(2, "a")
 	r.awaitMarked()
 	require.Zero(t, r.verify().Duplicates)
+}
+
+// A promoted standby that lacked the letter could not honour the batch's position.
+func TestExactlyOnceCommitWaitsUntilTheStandbyHasItsDeadLetters(t *testing.T) {
+	r := newSynchronousRig(t, "on", "--delivery", "exactly-once")
+	r.useFaultyBroker()
+	r.nameStandby("second")
+	relay := r.start(r.flags...)
+	r.emit(1, "a")
+	r.awaitMarked()
+	r.stallBatch(relay)
+	id := r.audit.Add(r.topic, "a")
+	r.sql(`INSERT INTO outbox (id, aggregatetype, aggregateid) VALUES (gen_random_uuid(), 'not legal', 'x'); ` + r.insertSQL(id))
+	r.audit.Settle(audit.Committed, id)
+	r.stopStandby()
+	r.broker.Thaw()
+	r.awaitHeld(relay, 2)
+	r.startStandby()
+	require.Zero(t, r.verify().Duplicates)
+}
+
+func TestNoSynchronousStandbyCostsNoQuery(t *testing.T) {
+	r := newRig(t, servers{postgres: map[string]string{"log_statement": "all"}}, testbed.DebeziumTable)
+	relay := r.start()
+	r.emit(1, "a")
+	r.awaitPublished(relay, 1)
+	before := len(r.db.Server.Log())
+	for n := 2; n <= 5; n++ {
+		r.emit(1, "a")
+		r.awaitPublished(relay, n)
+	}
+	require.Equal(t, 2, testbed.Value[int](t, r.db, `SELECT count(*) FROM pg_stat_activity WHERE application_name = 'walpost'`))
+	require.Contains(t, r.db.Server.Log()[before:], "INSERT INTO outbox")
+	require.NotContains(t, r.db.Server.Log()[before:], "pg_current_snapshot")
 }
