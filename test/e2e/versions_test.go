@@ -12,19 +12,18 @@ import (
 	"example.com/walpost/test/testbed"
 )
 
-// One cluster has a relay in each delivery mode. From the newest version itself,
-// pg_upgrade still makes a new cluster.
+// One cluster has a relay in each delivery mode. The versions are not the one under test, which may have no pg_upgrade.
 func TestMajorUpgrade(t *testing.T) {
-	newest := os.Getenv("WALPOST_TEST_PG_NEWEST_BIN")
-	require.NotEmpty(t, newest, "WALPOST_TEST_PG_NEWEST_BIN must name the folder of the programs to upgrade to")
-	first := newRig(t, servers{postgres: map[string]string{}}, orderedTable)
+	from, to := os.Getenv("WALPOST_TEST_PG_UPGRADE_FROM"), os.Getenv("WALPOST_TEST_PG_UPGRADE_TO")
+	require.True(t, from != "" && to != "", "WALPOST_TEST_PG_UPGRADE_FROM and WALPOST_TEST_PG_UPGRADE_TO must each name a folder of programs")
+	first := newRig(t, servers{})
 	second := *first
-	old := first.db.Server
-	second.db = old.NewDatabase(t, orderedTable)
-	second.Walpost = testbed.WalpostFor(second.db, second.broker)
+	old := testbed.NewPostgres(t, testbed.PostgresOptions{Bin: from})
 	rigs := []*rig{first, &second} // with one audit, and keys of their own
 
 	for i, r := range rigs {
+		r.db = old.NewDatabase(t, orderedTable)
+		r.Walpost = testbed.WalpostFor(r.db, r.broker)
 		relay := r.start("--delivery", bothDeliveries[i])
 		r.emit(100, bothDeliveries[i])
 		r.MustExec(t, 0, "detach", "--drain", "--yes")
@@ -32,7 +31,7 @@ func TestMajorUpgrade(t *testing.T) {
 		r.emit(10, bothDeliveries[i])
 	}
 	first.must(old.Stop(t.Context(), testbed.Fast))
-	upgraded, err := old.Upgrade(t.Context(), newest)
+	upgraded, err := old.Upgrade(t.Context(), to)
 	for i, r := range rigs {
 		r.moveTo(upgraded, err)
 		r.emit(10, bothDeliveries[i])
