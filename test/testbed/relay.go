@@ -15,6 +15,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"example.com/walpost/test/leaks"
 )
 
 // Binary returns the path of the walpost binary, which it builds on first use.
@@ -27,8 +29,9 @@ var Binary = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	checkout := sha256.Sum256([]byte(root))
-	return inCache(fmt.Sprintf("build-%x/walpost", checkout[:6]), func(path string) error {
-		return Run(exec.Command("go", "build", "-buildvcs=false", "-o", path, "example.com/walpost/cmd/walpost"))
+	race := fmt.Sprintf("-race=%t", raceDetector)
+	return inCache(fmt.Sprintf("build-%x%s/walpost", checkout[:6], race), func(path string) error {
+		return Run(exec.Command("go", "build", race, "-buildvcs=false", "-o", path, "example.com/walpost/cmd/walpost"))
 	})
 })
 
@@ -77,7 +80,7 @@ func (w Walpost) Exec(ctx context.Context, args ...string) (Result, error) {
 		return Result{}, err
 	}
 	code, err := r.Wait(ctx)
-	r.Close()
+	err = errors.Join(err, r.close())
 	return Result{Code: code, Stdout: stdout.String(), Stderr: r.Log()}, err
 }
 
@@ -177,8 +180,23 @@ func (r *Relay) Stop(ctx context.Context) error {
 	return err
 }
 
-// Close kills the relay if it still runs.
+// Close kills the relay if it still runs. Having no test to fail, it panics if the relay reported a data race or
+// a leaked goroutine.
 func (r *Relay) Close() {
+	if err := r.close(); err != nil {
+		panic(err)
+	}
+}
+
+// close looks for those reports in the log, since a process that is killed has no exit code to tell of them.
+func (r *Relay) close() error {
 	r.Kill()
 	r.http.Release()
+	log := r.Log()
+	for _, heading := range []string{"WARNING: DATA RACE", leaks.Heading} {
+		if _, report, found := strings.Cut(log, heading); found {
+			return fmt.Errorf("walpost reported:\n%s%.8000s", heading, report)
+		}
+	}
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"log"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -97,7 +98,7 @@ func (w Walpost) NewRelay(t testing.TB, flags ...string) *Relay {
 	t.Helper()
 	r, err := w.Start(flags...)
 	require.NoError(t, err)
-	closeAfter(t, r.Process, r.Close)
+	closeAfter(t, r.Process, func() { assert.NoError(t, r.close()) })
 	return r
 }
 
