@@ -136,11 +136,13 @@ func (c Coverage) NamesPartitions() bool {
 type Membership struct {
 	Root       uint32 // of its partition tree; 0 if it is in none, or is gone
 	InOwnRight bool   // the publication covers it, or names it, whether or not it is a partition
-	Unlisted   bool   // the publication covers tables that it does not list: all of them, or a schema's
+	// Detached means that all its columns have changed since the transaction, as they do in a DETACH PARTITION.
+	Detached bool
+	Unlisted bool // the publication covers tables that it does not list: all of them, or a schema's
 }
 
-// Membership looks up a table that the stream has described.
-func (c Coverage) Membership(ctx context.Context, q pg.Querier, table uint32) (m Membership, err error) {
+// Membership looks up a table that transaction xid wrote to.
+func (c Coverage) Membership(ctx context.Context, q pg.Querier, table, xid uint32) (m Membership, err error) {
 	var publication uint32 // after a gap it may be another than c's
 	err = q.QueryRow(ctx, `SELECT coalesce(min(oid), 0) FROM pg_publication WHERE pubname = $1`, c.Publication).Scan(&publication)
 	if err != nil {
@@ -155,8 +157,11 @@ func (c Coverage) Membership(ctx context.Context, q pg.Querier, table uint32) (m
 		SELECT coalesce(pg_partition_root($2::oid)::oid, 0),
 		       EXISTS (SELECT FROM pg_class WHERE oid = $2 AND (all_tables OR relnamespace IN (SELECT pnnspid FROM schemas)))
 		       OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = $1 AND prrelid = $2),
+		       coalesce((SELECT bool_and(age(a.xmin) < age($3::text::xid) AND a.xmin <> created.xmin)
+		                 FROM pg_attribute a JOIN pg_attribute created ON created.attrelid = a.attrelid AND created.attnum = -1
+		                 WHERE a.attrelid = $2 AND a.attnum > 0 AND NOT a.attisdropped), false),
 		       all_tables OR EXISTS (SELECT FROM schemas)
-		FROM pub`, publication, table).Scan(&m.Root, &m.InOwnRight, &m.Unlisted)
+		FROM pub`, publication, table, fmt.Sprint(xid)).Scan(&m.Root, &m.InOwnRight, &m.Detached, &m.Unlisted)
 	if err != nil {
 		return m, fmt.Errorf("look up the table with OID %d in publication %s: %w", table, pg.Quote(c.Publication), err)
 	}

@@ -119,7 +119,7 @@ func (r *Resolver) parentOf(ctx context.Context, q pg.Querier, rel decode.Relati
 	if err != nil {
 		return nil, err
 	}
-	now, err := r.coverage.Membership(ctx, q, rel.OID)
+	now, err := r.coverage.Membership(ctx, q, rel.OID, xid)
 	if err != nil {
 		return nil, err
 	}
@@ -136,10 +136,10 @@ func (r *Resolver) parentOf(ctx context.Context, q pg.Querier, rel decode.Relati
 		return nil, nil
 	case !visible:
 		return nil, errEarly
-	case now.Root != 0 || now.InOwnRight || slices.Contains(r.coverage.Others, rel.OID):
+	case now.Root != 0 || now.InOwnRight && !now.Detached || slices.Contains(r.coverage.Others, rel.OID):
 		return nil, nil
 	case now.Unlisted:
-		return nil, exit.Gap("the slot holds rows of %s, which is no longer published, and may have been a partition of %s or another table "+
+		return nil, exit.Gap("the slot holds rows of %s, which may have been a partition of %s, or only a table "+
 			"with the same columns (publish_via_partition_root would tell the two apart)",
 			pgx.Identifier{rel.Schema, rel.Name}.Sanitize(), r.coverage.Tables[i].SQL())
 	}
