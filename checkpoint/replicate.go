@@ -106,7 +106,8 @@ func ShowHeld(ctx context.Context, q pg.Querier, slot string, held bool) error {
 
 // Held reports whether the slot's relay holds events for a synchronous standby.
 func Held(ctx context.Context, q pg.Querier, slot string) (held bool, err error) {
-	err = q.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = $1::text::name)`,
+	err = q.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = $1::text::name)`,
 		heldName+slot).Scan(&held)
 	if err != nil {
 		return false, fmt.Errorf("look for the relay's sessions: %w", err)

@@ -13,7 +13,8 @@ import (
 // does if that names walpost. CheckServer's other settings change only at a restart.
 func SynchronousStandbys(ctx context.Context, q pg.Querier) (string, error) {
 	var names, application string
-	err := q.QueryRow(ctx, `SELECT current_setting('synchronous_standby_names'), current_setting('application_name')`).Scan(&names, &application)
+	err := q.QueryRow(ctx, `SELECT current_setting('synchronous_standby_names'), current_setting('application_name')`).
+		Scan(&names, &application)
 	if err != nil {
 		return "", fmt.Errorf("read the server's settings: %w", err)
 	}

@@ -71,16 +71,18 @@ func (s *session) flow(claim checkpoint.Claim, from source) error {
 		_ = s.conn.Do(s.life.db, func(*pgx.Conn) error { stopSide(); return nil })
 	})
 
-	// The slot's snapshot counts a commit that still waits for a standby, and a
-	// backfill that looked its row up too early would take it for deleted.
-	if row.State == checkpoint.Backfilling {
-		err = standbys.awaitOlder()
-	}
-	if err == nil {
+	deliver := func() error {
+		// The slot's snapshot counts a commit that still waits for a standby, and a
+		// backfill that looked its row up too early would take it for deleted.
+		if row.State == checkpoint.Backfilling {
+			if err := standbys.awaitOlder(); err != nil {
+				return err
+			}
+		}
 		beside(func(ctx context.Context) error { return from.fill(ctx, &row) })
-		err = l.run()
+		return l.run()
 	}
-	if err != nil {
+	if err := deliver(); err != nil {
 		s.life.end(err)
 	}
 	group.Wait()

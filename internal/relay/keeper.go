@@ -56,7 +56,8 @@ func (k *keeper) pass(ctx context.Context, now time.Time) error {
 	reached, events := k.books.unsaved()
 	saved := k.books.saved().Position
 	asked := saved.End < k.asked && k.asked <= reached.End
-	if events || asked || reached.Copied != saved.Copied || checkpoint.IdleDue(now.Sub(k.savedAt), saved.End, reached.End, k.restart) {
+	idleDue := checkpoint.IdleDue(now.Sub(k.savedAt), saved.End, reached.End, k.restart)
+	if events || asked || idleDue || reached.Copied != saved.Copied {
 		k.savedAt = now
 		if err := k.checkpoint(ctx); err != nil {
 			return err

@@ -14,22 +14,24 @@ import (
 const (
 	// secondPatience is how long the second connection may be silent.
 	secondPatience = 3 * time.Second
-	reopenAfter    = 10 * time.Second
+	// reviewEvery is how often the server is asked whether it can spare the connection.
+	reviewEvery = 10 * time.Second
 )
 
 // secondConn lets the loop ask about synchronous standbys without queueing behind
 // the marks. The leader's connection stands in whenever it is missing or fails.
 type secondConn struct {
 	*session
-	own       *pg.Conn // nil unless open
-	openedAt  time.Time
-	showsHeld bool
+	own        *pg.Conn // nil unless open
+	reviewedAt time.Time
+	showsHeld  bool
 }
 
 // do runs fn, which may be repeated, and may keep the server waiting for up to takes.
 func (c *secondConn) do(takes time.Duration, fn func(context.Context, *pgx.Conn) error) error {
-	if c.own == nil && time.Since(c.openedAt) > reopenAfter {
-		c.openedAt = time.Now()
+	c.review()
+	if c.own == nil && time.Since(c.reviewedAt) > reviewEvery {
+		c.reviewedAt = time.Now()
 		if err := c.open(); err != nil {
 			c.close()
 			c.cfg.Log.Debug().Err(err).Msg("going on without a second connection")
@@ -39,6 +41,15 @@ func (c *secondConn) do(takes time.Duration, fn func(context.Context, *pgx.Conn)
 		return nil
 	}
 	return c.conn.Do(c.life.db, func(conn *pgx.Conn) error { return fn(c.life.db, conn) })
+}
+
+// review gives the connection back if the server has run short of them.
+func (c *secondConn) review() {
+	if c.own == nil || time.Since(c.reviewedAt) < reviewEvery {
+		return
+	}
+	c.reviewedAt = time.Now()
+	c.try(0, func(ctx context.Context, conn *pgx.Conn) error { return pg.CanKeep(ctx, conn, pg.Connection) })
 }
 
 // try runs fn on the open second connection, and closes that if fn fails.
@@ -52,10 +63,15 @@ func (c *secondConn) try(takes time.Duration, fn func(context.Context, *pgx.Conn
 	return err == nil
 }
 
-func (c *secondConn) open() (err error) {
+func (c *secondConn) open() error {
+	err := c.conn.Do(c.life.db, func(conn *pgx.Conn) error { return pg.CanBorrow(c.life.db, conn, pg.Connection) })
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(c.life.run, secondPatience)
 	defer cancel()
-	if c.own, err = pg.Connect(ctx, c.cfg.Database); err != nil {
+	c.own, err = pg.Connect(ctx, c.cfg.Database)
+	if err != nil {
 		return err
 	}
 	var server wal.Server

@@ -81,6 +81,7 @@ func (y *synchronous) durable(events []event.Event) (int, error) {
 		return len(events), nil
 	}
 	if len(events) == 0 {
+		y.second.review()
 		return 0, nil
 	}
 	if y.isOlder(events[0].Origin) {

@@ -125,10 +125,10 @@ func TestEventWaitsForTheSynchronousStandby(t *testing.T) {
 	}
 }
 
-// The relay gets no second connection here, and reads all four events in one batch.
+// The role cannot spare a second connection here, and the relay reads all four events in one batch.
 func TestOnlyTheWaitingCommitAndLaterOnesAreHeld(t *testing.T) {
 	r := newSynchronousRig(t, "on")
-	r.sql(`ALTER ROLE relay CONNECTION LIMIT 1`)
+	r.sql(`ALTER ROLE relay CONNECTION LIMIT 4`)
 	r.nameStandby("second")
 	r.must(r.start(r.flags...).Stop(t.Context()))
 	r.emit(2, "a")
@@ -140,6 +140,7 @@ func TestOnlyTheWaitingCommitAndLaterOnesAreHeld(t *testing.T) {
 	relay := r.NewRelay(t, r.flags...)
 	r.awaitHeld(relay, 2)
 	r.await(`SELECT count(published_at) = 2 FROM outbox`)
+	require.Equal(t, 2, testbed.Value[int](t, r.db, `SELECT count(*) FROM pg_stat_activity WHERE usename = 'relay'`))
 	relay.Kill()
 	relay = r.NewRelay(t, r.flags...)
 	r.must(relay.WaitLog(t.Context(), "streaming"))
