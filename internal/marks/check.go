@@ -30,8 +30,14 @@ func Check(ctx context.Context, q pg.Querier, m *decode.Mapping, mode Mode) erro
 		return err
 	}
 	tg := target{Mapping: m, mode: mode}
-	return table.Rehearse(ctx, q, m.Table, func(role string) []string { return Grants(m, mode, role) },
-		tg.change(&table.Zone{}, "", "true"), fmt.Sprintf("SELECT %s FROM %s t FOR UPDATE", table.QuoteAll(m.Table.Key), m.Table.SQL()))
+	err := table.Rehearse(ctx, q, m.Table, func(role string) []string { return Grants(m, mode, role) }, func(where string) []string {
+		lock := fmt.Sprintf("SELECT %s FROM %s t WHERE %s FOR UPDATE", table.QuoteAll(m.Table.Key), m.Table.SQL(), where)
+		return []string{tg.change(&table.Zone{}, "", where), lock}
+	})
+	if err != nil {
+		return err
+	}
+	return table.CheckFindable(ctx, q, m.Table)
 }
 
 // CheckShape is the part of Check that depends on the table and not on the role.

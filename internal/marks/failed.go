@@ -33,7 +33,7 @@ func (k *Marker) Failed(ctx context.Context, tx pgx.Tx, fs []Failure) error {
 		if t.mode == Keep || len(own) == 0 || t.failureSets(&k.zone) == "" {
 			continue
 		}
-		refused, err := t.write(ctx, tx, &k.zone, func(w writer) error { return w.fail(ctx, own) })
+		refused, err := k.failWhatFits(ctx, tx, t, own)
 		if err != nil {
 			return fmt.Errorf("record failures: %w", err)
 		}
@@ -45,20 +45,43 @@ func (k *Marker) Failed(ctx context.Context, tx pgx.Tx, fs []Failure) error {
 	return nil
 }
 
+// failWhatFits writes as many of t's failures as tx may take locks for.
+func (k *Marker) failWhatFits(ctx context.Context, tx pgx.Tx, t target, fs []Failure) (refused, err error) {
+	groups, refused := table.Split(ctx, tx, t.Table, failedRows(fs), false)
+	for _, t.group = range groups {
+		if !k.budget(tx).Take(t.group) {
+			continue
+		}
+		cause, err := t.write(ctx, tx, &k.zone, func(w writer) error { return w.fail(ctx, table.Pick(t.group, fs)) })
+		if err != nil {
+			return nil, err
+		}
+		if cause != nil {
+			refused = cause
+		}
+	}
+	return refused, nil
+}
+
+func failedRows(fs []Failure) [][]byte {
+	rows := make([][]byte, len(fs))
+	for i, f := range fs {
+		rows[i] = f.Row
+	}
+	return rows
+}
+
 func (w writer) fail(ctx context.Context, fs []Failure) error {
 	at, _ := w.Column(decode.LastAttemptAt)
 	if err := w.zone.Learn(ctx, w.tx.Conn(), at); err != nil {
 		return err
 	}
-	rows := make([][]byte, len(fs))
-	for i, f := range fs {
-		rows[i] = f.Row
-	}
+	rows := failedRows(fs)
 	ours, err := w.lock(ctx, rows, "NOT "+table.Done(w.Mapping))
 	if err != nil {
 		return err
 	}
-	args, err := w.keys.Args(those(rows, ours, true))
+	args, err := w.keys.Args(table.Those(rows, ours, true))
 	if err != nil {
 		return err
 	}
@@ -67,13 +90,13 @@ func (w writer) fail(ctx context.Context, fs []Failure) error {
 		messages []string
 		times    []time.Time
 	)
-	for _, f := range those(fs, ours, true) {
+	for _, f := range table.Those(fs, ours, true) {
 		attempts, times = append(attempts, min(f.Attempts, math.MaxInt16)), append(times, f.At)
 		messages = append(messages, strings.ToValidUTF8(strings.ReplaceAll(f.Error, "\x00", ""), "?"))
 	}
 	n := len(w.Table.Key)
 	_, err = w.tx.Exec(ctx, fmt.Sprintf("UPDATE %s t SET %s FROM %s WHERE %s",
-		w.Table.SQL(), w.failureSets(w.zone), w.keys.List(
+		w.Table.SQL(), w.failureSets(w.zone), w.keys.Joined(
 			fmt.Sprintf("$%d::int[]", n+1), fmt.Sprintf("$%d::text[]", n+2), fmt.Sprintf("$%d::timestamptz[]", n+3)), w.keys.Probe()),
 		append(args, attempts, messages, times)...)
 	return err

@@ -34,6 +34,8 @@ type Marker struct {
 	rounds map[uint32]*round
 	groups map[kind][]entry // Apply's, kept for their memory
 	rows   [][]byte         // likewise
+	locks  table.Budget
+	locker pgx.Tx // the transaction that holds them
 }
 
 // kind is what the rows of one statement share.
@@ -65,7 +67,7 @@ func (k *Marker) tables() map[uint32]target {
 }
 
 // Apply marks or deletes l's rows in tx, and there remembers for Retry those
-// that it cannot change now. An error means that tx is unusable.
+// that it cannot change now, or that would take too many locks. An error means that tx is unusable.
 func (k *Marker) Apply(ctx context.Context, tx pgx.Tx, l *List) error {
 	if l.Len() == 0 {
 		return nil
@@ -93,17 +95,48 @@ func (k *Marker) Apply(ctx context.Context, tx pgx.Tx, l *List) error {
 		t := targets[g.table]
 		t.pinned = g.polled
 		for part := range slices.Chunk(entries, statementRows) {
-			k.rows = l.addresses(k.rows[:0], part)
-			due, err := k.change(ctx, tx, t, k.rows, g.streamed)
+			left, err := k.changeWhatFits(ctx, tx, t, l, part, g.streamed)
 			if err != nil {
 				return fmt.Errorf("mark rows: %w", err)
 			}
-			if due != nil {
-				later = append(later, those(part, due, true)...)
-			}
+			later = append(later, left...)
 		}
 	}
 	return k.remember(ctx, tx, l, later)
+}
+
+// budget returns the locks that tx has taken for marks and failures.
+func (k *Marker) budget(tx pgx.Tx) *table.Budget {
+	if k.locker != tx {
+		k.locker, k.locks = tx, table.Budget{}
+	}
+	return &k.locks
+}
+
+// changeWhatFits changes as many of l's entries as tx may take locks for, and returns those that are left.
+func (k *Marker) changeWhatFits(ctx context.Context, tx pgx.Tx, t target, l *List, entries []entry, streamed bool) ([]entry, error) {
+	k.rows = l.addresses(k.rows[:0], entries)
+	groups, refused := table.Split(ctx, tx, t.Table, k.rows, t.pinned)
+	if refused != nil {
+		k.report(t, refused)
+		return entries, nil
+	}
+	var left []entry
+	for _, t.group = range groups {
+		some := table.Pick(t.group, entries)
+		if !k.budget(tx).Take(t.group) {
+			left = append(left, some...)
+			continue
+		}
+		due, err := k.change(ctx, tx, t, table.Pick(t.group, k.rows), streamed)
+		if err != nil {
+			return nil, err
+		}
+		if due != nil {
+			left = append(left, table.Those(some, due, true)...)
+		}
+	}
+	return left, nil
 }
 
 // change reports which of rows, all of them visible or deleted, are still due;
@@ -143,7 +176,7 @@ func (k *Marker) change(ctx context.Context, tx pgx.Tx, t target, rows [][]byte,
 func (k *Marker) lookForRival(ctx context.Context, tx pgx.Tx, t target, rows [][]byte, ours int64) error {
 	_, err := t.write(ctx, tx, &k.zone, func(w writer) error {
 		done, err := w.keys.Which(ctx, tx, rows, table.Done(t.Mapping))
-		if theirs := int64(len(those(done, done, true))) - ours; err == nil && theirs > 0 {
+		if theirs := int64(len(table.Those(done, done, true))) - ours; err == nil && theirs > 0 {
 			k.rivalry.Warn().Str("table", t.Table.SQL()).Int64("rows", theirs).
 				Msg("something else is marking new rows as published; if the old poller is still running, stop it, or events are sent twice")
 		}

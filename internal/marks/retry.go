@@ -3,6 +3,7 @@ package marks
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -28,14 +29,22 @@ type round struct {
 	// fails its statement, and lets its neighbours through.
 	limit   int
 	restart time.Time // until then, only rows newer than after are tried
+
+	// The page that is under way ends with last, and has a transaction for each piece that is left.
+	last   int64
+	pieces []unmarked
 }
 
 // Retry changes the rows that Apply had to leave. An error means that the
 // connection or the relay's own table failed.
 func (k *Marker) Retry(ctx context.Context, conn *pg.Conn) error {
-	for _, t := range k.tables() {
+	waiting, err := pg.Get(ctx, conn, k.waiting)
+	if err != nil {
+		return fmt.Errorf("look for unmarked rows: %w", err)
+	}
+	for _, t := range waiting {
 		start, refusals := time.Now(), 0
-		for more := t.mode != Keep; more && refusals < retryRefusals && time.Since(start) < retryTime; {
+		for more := true; more && refusals < retryRefusals && time.Since(start) < retryTime; {
 			err := conn.Tx(ctx, func(tx pgx.Tx) (err error) {
 				var refused error
 				if more, refused, err = k.retry(ctx, tx, t); refused != nil {
@@ -52,6 +61,23 @@ func (k *Marker) Retry(ctx context.Context, conn *pg.Conn) error {
 	return nil
 }
 
+// waiting returns the tables that have unmarked rows, and ends the rounds of the others.
+func (k *Marker) waiting(ctx context.Context, q pg.Querier) ([]target, error) {
+	targets := k.tables()
+	rows, _ := q.Query(ctx, `SELECT o FROM unnest($2::oid[]) o,
+		LATERAL (SELECT FROM walpost.unmarked WHERE slot = $1 AND table_oid = o ORDER BY seq LIMIT 1) first`,
+		pgx.QueryExecModeCacheDescribe, k.slot, slices.Collect(maps.Keys(targets)))
+	oids, err := pgx.CollectRows(rows, pgx.RowTo[uint32])
+	maps.DeleteFunc(k.rounds, func(oid uint32, _ *round) bool { return !slices.Contains(oids, oid) })
+	var waiting []target
+	for _, oid := range oids {
+		if t := targets[oid]; t.mode != Keep {
+			waiting = append(waiting, t)
+		}
+	}
+	return waiting, err
+}
+
 // retry takes one step of t's round, and reports whether another should follow.
 func (k *Marker) retry(ctx context.Context, tx pgx.Tx, t target) (more bool, refused, err error) {
 	r := k.rounds[t.Table.OID]
@@ -59,30 +85,48 @@ func (k *Marker) retry(ctx context.Context, tx pgx.Tx, t target) (more bool, ref
 		r = &round{limit: retryRows}
 		k.rounds[t.Table.OID] = r
 	}
-	page, err := k.load(ctx, tx, t, r)
-	if err != nil {
-		return false, nil, err
-	}
-	if len(page.rows) == 0 {
-		if time.Now().After(r.restart) {
-			*r = round{limit: retryRows}
+	if len(r.pieces) == 0 {
+		page, err := k.load(ctx, tx, t, r)
+		if err != nil {
+			return false, nil, err
 		}
-		return false, nil, nil
+		if len(page.rows) == 0 {
+			if time.Now().After(r.restart) {
+				*r = round{limit: retryRows}
+			}
+			return false, nil, nil
+		}
+		r.last = page.seqs[len(page.seqs)-1]
+		if r.pieces, refused = page.split(ctx, tx, t); refused != nil {
+			return r.record(len(page.rows), refused), refused, nil
+		}
 	}
-	refused, err = k.settle(ctx, tx, t, page)
-	switch {
-	case err != nil || table.OfTable(refused):
+	piece := r.pieces[0]
+	r.pieces = r.pieces[1:]
+	refused, err = k.settle(ctx, tx, t, piece)
+	if err != nil {
 		return false, refused, err
-	case refused != nil && len(page.rows) > 1:
-		r.limit = len(page.rows) / 2
-		return true, refused, nil
+	}
+	return r.record(len(piece.rows), refused), refused, nil
+}
+
+// record takes in the outcome for so many rows, and reports whether another step should follow.
+func (r *round) record(rows int, refused error) (more bool) {
+	switch {
+	case table.OfTable(refused):
+		return len(r.pieces) > 0 // those are in other partitions
+	case refused != nil && rows > 1:
+		r.limit, r.pieces = rows/2, nil
+		return true
 	case refused == nil:
 		r.limit = min(2*r.limit, retryRows)
 	case r.restart.IsZero():
 		r.restart = time.Now().Add(retryRest)
 	}
-	r.after = page.seqs[len(page.seqs)-1]
-	return true, refused, nil
+	if len(r.pieces) == 0 {
+		r.after = r.last
+	}
+	return true
 }
 
 // unmarked is some rows of walpost.unmarked.
@@ -90,6 +134,10 @@ type unmarked struct {
 	seqs []int64
 	xids []int64
 	rows [][]byte
+
+	pinned bool
+	seen   snapshot // from before any of the rows was looked for
+	group  table.Group
 }
 
 func (k *Marker) load(ctx context.Context, tx pgx.Tx, t target, r *round) (unmarked, error) {
@@ -106,36 +154,49 @@ func (k *Marker) load(ctx context.Context, tx pgx.Tx, t target, r *round) (unmar
 		page.rows = append(page.rows, event.JoinRow(key))
 		return nil
 	})
-	return page, err
-}
-
-// settle changes what it can of page, and forgets the rows that need no more.
-func (k *Marker) settle(ctx context.Context, tx pgx.Tx, t target, page unmarked) (refused, err error) {
-	seen, err := takeSnapshot(ctx, tx)
-	if err != nil {
-		return nil, err
+	if err != nil || len(page.rows) == 0 {
+		return page, err
 	}
-	if t.pinned = slices.Min(page.xids) < 0; t.pinned {
+	page.pinned = slices.Min(page.xids) < 0
+	if page.pinned {
 		for i, xid := range page.xids {
 			page.rows[i] = table.Pin(page.rows[i], max(0, -xid))
 		}
 	}
+	page.seen, err = takeSnapshot(ctx, tx)
+	return page, err
+}
+
+// split divides the rows into pieces that one transaction may take the locks for.
+func (u unmarked) split(ctx context.Context, tx pgx.Tx, t target) (pieces []unmarked, refused error) {
+	groups, refused := table.Split(ctx, tx, t.Table, u.rows, u.pinned)
+	for _, g := range groups {
+		piece := u
+		piece.group, piece.seqs, piece.xids, piece.rows = g, table.Pick(g, u.seqs), table.Pick(g, u.xids), table.Pick(g, u.rows)
+		pieces = append(pieces, piece)
+	}
+	return pieces, refused
+}
+
+// settle changes what it can of piece, and forgets the rows that need no more.
+func (k *Marker) settle(ctx context.Context, tx pgx.Tx, t target, piece unmarked) (refused, err error) {
+	t.pinned, t.group = piece.pinned, piece.group
 	return t.write(ctx, tx, &k.zone, func(w writer) error {
 		// A restored dump holds ids that mean nothing here, so a row that is
 		// present counts as visible whatever its xid.
-		present, err := w.keys.Which(ctx, tx, page.rows, "true")
+		present, err := w.keys.Which(ctx, tx, piece.rows, "true")
 		if err != nil {
 			return err
 		}
-		_, due, err := w.unlocked(ctx, page.rows)
+		_, due, err := w.unlocked(ctx, piece.rows)
 		if err != nil {
 			return err
 		}
-		for i, xid := range page.xids {
-			due[i] = due[i] || !present[i] && !seen.sees(xid)
+		for i, xid := range piece.xids {
+			due[i] = due[i] || !present[i] && !piece.seen.sees(xid)
 		}
 		_, err = tx.Exec(ctx, "DELETE FROM walpost.unmarked WHERE slot = $1 AND table_oid = $2 AND seq = ANY($3)",
-			pgx.QueryExecModeCacheDescribe, k.slot, t.Table.OID, those(page.seqs, due, false))
+			pgx.QueryExecModeCacheDescribe, k.slot, t.Table.OID, table.Those(piece.seqs, due, false))
 		return err
 	})
 }

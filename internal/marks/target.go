@@ -18,7 +18,8 @@ import (
 type target struct {
 	*decode.Mapping
 	mode   Mode
-	pinned bool // the rows at hand were polled, and their addresses have been through table.Pin
+	pinned bool        // the rows at hand were polled, and their addresses have been through table.Pin
+	group  table.Group // that the rows at hand are in
 }
 
 // due is the condition that a delivered row still needs changing.
@@ -83,7 +84,7 @@ func (t target) run(ctx context.Context, tx pgx.Tx, zone *table.Zone, fn func(wr
 	if t.pinned {
 		keys = keys.Pinned()
 	}
-	if err := fn(writer{t, tx, keys, zone}); err != nil {
+	if err := fn(writer{t, tx, keys.Within(t.group), zone}); err != nil {
 		return err
 	}
 	return table.Same(ctx, tx, t.Table)
@@ -114,7 +115,10 @@ func (w writer) all(ctx context.Context, rows [][]byte) (int64, error) {
 func (w writer) fickle(ctx context.Context) (fickle bool, err error) {
 	const onUpdateOrDelete = "24"
 	if w.pinned {
-		err = w.tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_class c WHERE oid = ANY ($1::oid || ARRAY(SELECT relid::oid FROM pg_partition_tree($1::oid)))
+		// pg_partition_tree would lock every partition.
+		err = w.tx.QueryRow(ctx, `WITH RECURSIVE tree(oid) AS (
+				SELECT $1::oid UNION ALL SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
+			SELECT EXISTS (SELECT FROM pg_class c WHERE oid = ANY (ARRAY(TABLE tree))
 			AND (relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgtype & `+onUpdateOrDelete+` <> 0)))`,
 			w.Table.OID).Scan(&fickle)
 	}
@@ -151,13 +155,13 @@ func (w writer) unlocked(ctx context.Context, rows [][]byte) (changed int64, due
 	if err != nil {
 		return 0, nil, err
 	}
-	if changed, err = w.all(ctx, those(rows, ours, true)); err == nil && w.pinned {
-		err = w.confirm(ctx, those(rows, ours, true))
+	if changed, err = w.all(ctx, table.Those(rows, ours, true)); err == nil && w.pinned {
+		err = w.confirm(ctx, table.Those(rows, ours, true))
 	}
 	if err != nil {
 		return 0, nil, err
 	}
-	rest, err := w.keys.Which(ctx, w.tx, those(rows, ours, false), w.due())
+	rest, err := w.keys.Which(ctx, w.tx, table.Those(rows, ours, false), w.due())
 	if err != nil {
 		return 0, nil, err
 	}
@@ -168,15 +172,4 @@ func (w writer) unlocked(ctx context.Context, rows [][]byte) (changed int64, due
 		}
 	}
 	return changed, due, nil
-}
-
-// those returns the items whose flag is want.
-func those[T any](items []T, flags []bool, want bool) []T {
-	var out []T
-	for i, item := range items {
-		if flags[i] == want {
-			out = append(out, item)
-		}
-	}
-	return out
 }

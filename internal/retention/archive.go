@@ -44,7 +44,7 @@ func findArchive(ctx context.Context, q pg.Querier, outbox decode.Table, name st
 // archive computes. It fails if the archive lacks one.
 func (a *archive) columns(ctx context.Context, tx pgx.Tx, outbox decode.Table) ([]string, error) {
 	// The lock keeps a column from being added between this look and the move.
-	if _, err := tx.Exec(ctx, "SELECT FROM "+outbox.SQL()+" LIMIT 0"); err != nil {
+	if _, err := tx.Exec(ctx, "SELECT FROM ONLY "+outbox.SQL()+" LIMIT 0"); err != nil {
 		role := tx.Conn().Config().User
 		return nil, table.Denied(err, outbox, role, table.ReadGrants(outbox, role)...)
 	}

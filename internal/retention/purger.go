@@ -4,6 +4,7 @@ package retention
 import (
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -33,6 +34,14 @@ type Purger struct {
 	age   string // SQL for the time from which a row's age counts
 	limit int64  // rows in the next batch
 	plan  schedule
+	visit visit
+}
+
+// visit is how far the purging of one span has got.
+type visit struct {
+	span  int
+	parts []table.Part // those that are left
+	wait  time.Duration
 }
 
 // New checks that m's table can be purged, into the table named archive unless
@@ -62,11 +71,11 @@ func New(ctx context.Context, conn *pg.Conn, m *decode.Mapping, keep time.Durati
 				return err
 			}
 		}
-		sql, err := p.statement(ctx, tx, "true")
+		columns, err := p.archived(ctx, tx)
 		if err != nil {
 			return err
 		}
-		return table.Rehearse(ctx, tx, m.Table, p.grants, sql)
+		return table.Rehearse(ctx, tx, m.Table, p.grants, func(where string) []string { return []string{p.statement(where, where, columns)} })
 	})
 	if err != nil {
 		return nil, err
@@ -125,6 +134,34 @@ func (p *Purger) Run(ctx context.Context) error {
 
 // step purges one batch, if any is due, and returns how long to rest.
 func (p *Purger) step(ctx context.Context) (time.Duration, error) {
+	if len(p.visit.parts) == 0 {
+		if err := p.beginVisit(ctx); err != nil || len(p.visit.parts) == 0 {
+			return measureEvery, err
+		}
+	}
+	v := &p.visit
+	var took time.Duration
+	wait := time.Minute // a span that fails must not hold up the others
+	err := table.Turn(ctx, p.conn, "", func(tx pgx.Tx) error {
+		start := time.Now()
+		next, err := p.purge(ctx, tx, v.parts[0], table.Pages(p.plan.pages(v.span)))
+		if took = time.Since(start); err == nil {
+			wait = next
+		}
+		return err
+	})
+	if wait > 0 || v.parts[0].Whole() {
+		v.parts, v.wait = v.parts[1:], min(v.wait, wait)
+	}
+	if len(v.parts) == 0 {
+		p.plan.visited(v.span, time.Now(), v.wait)
+	}
+	// Resting as long as it worked leaves the connection free half the time.
+	return took, err
+}
+
+// beginVisit chooses a span that is due, if there is one.
+func (p *Purger) beginVisit(ctx context.Context) error {
 	if p.plan.stale(time.Now()) {
 		err := table.Turn(ctx, p.conn, "", func(tx pgx.Tx) error {
 			heaps, err := table.Heaps(ctx, tx, p.m.Table)
@@ -134,36 +171,36 @@ func (p *Purger) step(ctx context.Context) (time.Duration, error) {
 			return err
 		})
 		if err != nil {
-			return 0, err
+			return err
 		}
 	}
 	span, ok := p.plan.next(time.Now())
 	if !ok {
-		return measureEvery, nil
+		return nil
 	}
-	var took time.Duration
-	wait := time.Minute // a span that fails must not hold up the others
-	err := table.Turn(ctx, p.conn, "", func(tx pgx.Tx) error {
-		start := time.Now()
-		next, err := p.purge(ctx, tx, table.Pages(p.plan.pages(span)))
-		if took = time.Since(start); err == nil {
-			wait = next
-		}
-		return err
+	parts, err := pg.Get(ctx, p.conn, func(ctx context.Context, q pg.Querier) ([]table.Part, error) {
+		return table.PartsOf(ctx, q, p.m.Table, p.plan.reaching(span))
 	})
-	p.plan.visited(span, time.Now(), wait)
-	// Resting as long as it worked leaves the connection free half the time.
-	return took, err
+	if err != nil {
+		return err
+	}
+	p.visit = visit{span: span, parts: parts, wait: math.MaxInt64}
+	return nil
 }
 
-// purge removes a batch from pages, and returns how soon more can be due there.
-func (p *Purger) purge(ctx context.Context, tx pgx.Tx, pages string) (time.Duration, error) {
-	sql, err := p.statement(ctx, tx, pages)
+// purge removes a batch from some pages of a part, and returns how soon more can be due there.
+func (p *Purger) purge(ctx context.Context, tx pgx.Tx, part table.Part, pages string) (time.Duration, error) {
+	columns, err := p.archived(ctx, tx)
 	if err != nil {
 		return 0, err
 	}
+	within, err := part.Within(ctx, tx, pages)
+	if err != nil {
+		return 0, err
+	}
+	pages += " AND " + within
 	start := time.Now()
-	tag, err := tx.Exec(ctx, sql)
+	tag, err := tx.Exec(ctx, p.statement(pages, within, columns))
 	if err != nil {
 		return 0, err
 	}
@@ -180,19 +217,26 @@ func (p *Purger) purge(ctx context.Context, tx pgx.Tx, pages string) (time.Durat
 	return max(p.keep-time.Duration(oldest*float64(time.Second)), p.plan.leastWait()), err
 }
 
-// statement removes a batch of the rows on pages that are due.
-func (p *Purger) statement(ctx context.Context, tx pgx.Tx, pages string) (string, error) {
+// archived returns the columns that go to the archive, if there is one.
+func (p *Purger) archived(ctx context.Context, tx pgx.Tx) ([]string, error) {
+	if p.archive == nil {
+		return nil, nil
+	}
+	return p.archive.columns(ctx, tx, p.m.Table)
+}
+
+// statement removes a batch of the rows on pages that are due. within prunes the partitions, as pages does.
+func (p *Purger) statement(pages, within string, archived []string) string {
 	// IS TRUE keeps the second condition a hashed lookup, which no statistics can
 	// turn into a loop. It is there because partitions reuse each other's ctids.
 	due := fmt.Sprintf(`WITH due AS (SELECT t.tableoid AS heap, t.ctid AS place FROM %s t
 		WHERE %s AND %s AND %s < now() - make_interval(secs => %f) LIMIT %d FOR UPDATE SKIP LOCKED)`,
 		p.m.Table.SQL(), pages, table.Done(p.m), p.age, p.keep.Seconds(), p.limit)
 	remove := fmt.Sprintf(`DELETE FROM %s t WHERE t.ctid = ANY(ARRAY(SELECT DISTINCT place FROM due))
-		AND ((t.tableoid, t.ctid) IN (SELECT heap, place FROM due)) IS TRUE`, p.m.Table.SQL())
+		AND ((t.tableoid, t.ctid) IN (SELECT heap, place FROM due)) IS TRUE AND %s`, p.m.Table.SQL(), within)
 	if p.archive == nil {
-		return due + " " + remove, nil
+		return due + " " + remove
 	}
-	columns, err := p.archive.columns(ctx, tx, p.m.Table)
 	return fmt.Sprintf("%s, gone AS (%s RETURNING t.*) INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %[4]s FROM gone",
-		due, remove, p.archive.name, table.QuoteAll(columns)), err
+		due, remove, p.archive.name, table.QuoteAll(archived))
 }

@@ -1,7 +1,9 @@
 package retention
 
 import (
+	"maps"
 	"math/bits"
+	"slices"
 	"time"
 
 	"example.com/walpost/internal/table"
@@ -73,6 +75,16 @@ func (s *schedule) next(now time.Time) (int, bool) {
 
 func (s *schedule) pages(span int) (from, to int64) {
 	return int64(span) * s.width, int64(span+1) * s.width
+}
+
+// reaching returns the heaps that have pages in the span, oldest first.
+func (s *schedule) reaching(span int) (heaps []table.Heap) {
+	for _, oid := range slices.Sorted(maps.Keys(s.heaps)) {
+		if h := s.heaps[oid]; s.spans(h) > int64(span) {
+			heaps = append(heaps, h)
+		}
+	}
+	return heaps
 }
 
 func (s *schedule) visited(span int, now time.Time, wait time.Duration) { s.due[span] = now.Add(wait) }

@@ -49,15 +49,22 @@ func reading(ctx context.Context, conn *pg.Conn, snapshot string, t decode.Table
 }
 
 // Rehearse has Postgres plan statements on t without running them, which checks
-// privileges, row-level security, literals and every partition's replica
-// identity. What the user must fix comes back as a configuration error.
-func Rehearse(ctx context.Context, q pg.Querier, t decode.Table, grants func(role string) []string, statements ...string) error {
+// privileges, row-level security, literals and the partitions' replica identity.
+// Each must have where among its conditions. What the user must fix comes back as
+// a configuration error. It leaves no lock.
+func Rehearse(
+	ctx context.Context, q pg.Querier, t decode.Table, grants func(role string) []string, statements func(where string) []string,
+) error {
 	var role string
 	if err := q.QueryRow(ctx, "SELECT current_user").Scan(&role); err != nil {
 		return err
 	}
-	for _, statement := range statements {
-		_, err := q.Exec(ctx, "EXPLAIN "+statement)
+	parts, err := typicalParts(ctx, q, t)
+	if err != nil {
+		return err
+	}
+	for _, part := range parts {
+		err := Briefly(ctx, q, func() error { return explain(ctx, q, part, statements) })
 		switch state := pg.State(err); {
 		case err == nil:
 		case raisedIn(err, "CheckCmdReplicaIdentity"):
@@ -72,6 +79,39 @@ func Rehearse(ctx context.Context, q pg.Querier, t decode.Table, grants func(rol
 		}
 	}
 	return nil
+}
+
+func explain(ctx context.Context, q pg.Querier, part Part, statements func(where string) []string) error {
+	where, err := part.Where(ctx, q, "true")
+	if err != nil {
+		return err
+	}
+	for _, statement := range statements(where) {
+		if _, err := q.Exec(ctx, "EXPLAIN "+statement); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// typicalParts returns parts of t that have a partition with each kind of replica identity.
+func typicalParts(ctx context.Context, q pg.Querier, t decode.Table) ([]Part, error) {
+	if !t.Partitioned {
+		return []Part{{}}, nil
+	}
+	l, err := layoutOf(ctx, q, t)
+	if err != nil {
+		return nil, err
+	}
+	var typical []*relation
+	seen := map[string]bool{}
+	for _, leaf := range l.leaves {
+		if !seen[leaf.identity] {
+			seen[leaf.identity], typical = true, append(typical, leaf)
+		}
+	}
+	parts := slices.DeleteFunc(l.parts(typical), func(p Part) bool { return p.direct })
+	return append(parts, l.parts(nil)...), nil
 }
 
 // Cause describes a failed write for the log. The server's own words are left

@@ -66,7 +66,15 @@ func AdvisePolling(ctx context.Context, conn *pg.Conn, m *decode.Mapping) (advic
 		if waits, err = indexable(ctx, tx, m); err != nil {
 			return err
 		}
-		return tx.QueryRow(ctx, fmt.Sprintf("EXPLAIN (FORMAT JSON) SELECT t.ctid FROM %s t WHERE %s", m.Table.SQL(), waits), Afresh).Scan(&plan)
+		parts, err := Parts(ctx, tx, m.Table)
+		if err != nil {
+			return err
+		}
+		where, err := parts[len(parts)-1].Where(ctx, tx, waits)
+		if err != nil {
+			return err
+		}
+		return tx.QueryRow(ctx, fmt.Sprintf("EXPLAIN (FORMAT JSON) SELECT t.ctid FROM %s t WHERE %s", m.Table.SQL(), where), Afresh).Scan(&plan)
 	})
 	if !strings.Contains(plan, `"Node Type": "Seq Scan"`) {
 		return advice, err
@@ -100,10 +108,21 @@ func FirstPending(ctx context.Context, tx pgx.Tx, m *decode.Mapping, slot string
 		}
 		at = zone.Read(col)
 	}
-	var first pgtype.Timestamptz
-	err = tx.QueryRow(ctx, fmt.Sprintf("SELECT count(*) > 0, min(at) FROM (SELECT %s FROM %s t WHERE %s AND %s ORDER BY %s LIMIT 1) first (at)",
-		at, m.Table.SQL(), waits, Selection{Slot: slot, Polled: true}.state(m), orderBy(m)), Afresh).Scan(&found, &first)
-	return found, first.Time, err
+	parts, err := Parts(ctx, tx, m.Table)
+	if err != nil {
+		return false, created, err
+	}
+	err = eachPart(ctx, tx, parts, waits, func(where string) error {
+		var some bool
+		var first pgtype.Timestamptz
+		err := tx.QueryRow(ctx, fmt.Sprintf("SELECT count(*) > 0, min(at) FROM (SELECT %s FROM %s t WHERE %s AND %s ORDER BY %s LIMIT 1) first (at)",
+			at, m.Table.SQL(), where, Selection{Slot: slot, Polled: true}.state(m), orderBy(m)), Afresh).Scan(&some, &first)
+		if some && (!found || first.Time.Before(created)) {
+			found, created = true, first.Time
+		}
+		return err
+	})
+	return found, created, err
 }
 
 // Shape returns a text that changes with the tables' names, columns and keys. It

@@ -35,7 +35,8 @@ type Poller struct {
 	m       *decode.Mapping
 	shape   string
 	binding *decode.Binding
-	from    string // the FROM and WHERE clauses of the pending rows
+	waits   string // the condition on a pending row that an index can serve
+	state   string // the rest of that condition
 	key     []int  // where the key's columns stand in a row
 	arena   event.Batch
 
@@ -61,7 +62,7 @@ func NewPoller(ctx context.Context, conn *pg.Conn, slot string, m *decode.Mappin
 		return nil, err
 	}
 	p := &Poller{reader: reader{conn: conn, feed: feed, ask: 16}, m: m, shape: shape, limit: pollRows, behind: true}
-	p.from = fmt.Sprintf("FROM %s t WHERE %s AND %s", m.Table.SQL(), waits, Selection{Slot: slot, Polled: true}.state(m))
+	p.waits, p.state = waits, Selection{Slot: slot, Polled: true}.state(m)
 	for _, name := range m.Table.Key {
 		p.key = append(p.key, slices.Index(names(m.Reads()), name))
 	}
@@ -121,10 +122,7 @@ func (p *Poller) list(ctx context.Context, sweep bool) (time.Duration, error) {
 	var start time.Time
 	err := reading(ctx, p.conn, "", p.m.Table, func(tx pgx.Tx) error {
 		start = time.Now()
-		// Only a plain index scan flags dead entries, for the next to pass over.
-		_, err := tx.Exec(ctx, "SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; SET LOCAL work_mem = '32MB'; "+
-			"DECLARE walpost_poll NO SCROLL CURSOR WITH HOLD FOR "+p.listSQL(sweep))
-		if err != nil {
+		if err := p.declare(ctx, tx, sweep); err != nil {
 			return err
 		}
 		return p.checkShape(ctx, tx)
@@ -132,20 +130,59 @@ func (p *Poller) list(ctx context.Context, sweep bool) (time.Duration, error) {
 	return time.Since(start), err
 }
 
-// listSQL gives the mapping's columns of each row, its xmin, and whether the
-// columns are whole.
-func (p *Poller) listSQL(sweep bool) string {
-	from, by := p.from, orderBy(p.m)
+const (
+	declarePoll = "DECLARE walpost_poll NO SCROLL CURSOR WITH HOLD FOR "
+	// Only a plain index scan flags dead entries, for the next to pass over.
+	pollSettings = "SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; SET LOCAL work_mem = '32MB'; "
+)
+
+func (p *Poller) declare(ctx context.Context, tx pgx.Tx, sweep bool) error {
+	whole := pollSettings + declarePoll + p.listSQL(sweep)
+	if !p.m.Table.Partitioned {
+		_, err := tx.Exec(ctx, whole)
+		return err
+	}
+	// All parts are read under one snapshot.
+	if _, err := tx.Exec(ctx, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"); err != nil {
+		return err
+	}
+	l, err := layoutOf(ctx, tx, p.m.Table)
+	if err != nil {
+		return err
+	}
+	if l.small() {
+		_, err := tx.Exec(ctx, whole)
+		return err
+	}
+	parts, err := Parts(ctx, tx, p.m.Table)
+	if err != nil {
+		return err
+	}
+	if _, err := tx.Exec(ctx, pollSettings); err != nil {
+		return err
+	}
+	return p.listByParts(ctx, tx, parts, sweep)
+}
+
+// first is the rest of a query, after its select list, for the first pending rows that meet where.
+func (p *Poller) first(where string, sweep bool) string {
+	by := orderBy(p.m)
 	if !sweep {
 		// An older row was there for a poll that left none, so it is a dead letter or
 		// awaits its mark. This is far cheaper than looking it up among those.
-		from += fmt.Sprintf(" AND age(t.xmin) <= age('%d'::xid)", p.seen.horizon)
+		where += fmt.Sprintf(" AND age(t.xmin) <= age('%d'::xid)", p.seen.horizon)
 	}
 	if !p.behind && len(p.m.Markers) > 0 {
 		// A constant that the planner cannot see through. Few rows are pending, and
 		// old statistics could have it walk an index of all rows for the sake of its order.
 		by = "num_nulls(t.ctid), " + by
 	}
+	return fmt.Sprintf("FROM %s t WHERE %s AND %s ORDER BY %s LIMIT %d", p.m.Table.SQL(), where, p.state, by, p.limit)
+}
+
+// listSQL gives the mapping's columns of each row, its xmin, and whether the
+// columns are whole.
+func (p *Poller) listSQL(sweep bool) string {
 	var values, small []string
 	for _, name := range names(p.m.Reads()) {
 		value := Ref(name)
@@ -155,8 +192,8 @@ func (p *Poller) listSQL(sweep bool) string {
 		}
 		values = append(values, value)
 	}
-	return fmt.Sprintf("SELECT %s, t.xmin, %s FROM (SELECT t.*, t.xmin %s ORDER BY %s LIMIT %d) t",
-		strings.Join(values, ", "), strings.Join(append(small, "true"), " AND "), from, by, p.limit)
+	return fmt.Sprintf("SELECT %s, t.xmin, %s FROM (SELECT t.*, t.xmin %s) t",
+		strings.Join(values, ", "), strings.Join(append(small, "true"), " AND "), p.first(p.waits, sweep))
 }
 
 // checkShape fails if the rows just read may not be as the mapping expects.

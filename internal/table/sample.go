@@ -16,50 +16,83 @@ import (
 const (
 	sampleRows  = 100_000
 	samplePages = 4096
+	sampleParts = 8
 	sampleBytes = 64 << 20
 )
 
 // Sample returns every column of up to n of the newest rows, or of the newest
 // marked ones, oldest first. With no index that tells their age, it takes those
-// that lie last. It needs only SELECT, and its work does not grow with the table.
+// that lie last, and among many partitions it looks in the newest. It needs only SELECT,
+// and its work does not grow with the table.
 func Sample(ctx context.Context, conn *pg.Conn, m *decode.Mapping, n int, marked bool) (found [][][]byte, err error) {
 	wanted := "true"
 	if marked {
 		wanted = Done(m)
 	}
 	err = reading(ctx, conn, "", m.Table, func(tx pgx.Tx) error {
-		var arena event.Batch
-		found = nil
-		fetch := func(where, newest string) error {
-			rows, _ := tx.Query(ctx, fmt.Sprintf("SELECT %s FROM (SELECT * FROM %s t WHERE %s ORDER BY %s DESC LIMIT %d) t WHERE %s LIMIT %d",
-				each(names(m.Table.Columns), Ref), m.Table.SQL(), where, newest, sampleRows, wanted, n-len(found)), Afresh)
-			for arena.Size() < sampleBytes && rows.Next() {
-				var row [][]byte
-				for _, value := range rows.RawValues() {
-					row = append(row, arena.Copy(value))
-				}
-				found = append(found, row)
-			}
-			rows.Close()
-			return rows.Err()
+		parts, err := Parts(ctx, tx, m.Table)
+		if err != nil {
+			return err
 		}
-		for _, role := range []decode.Role{decode.Sequence, decode.CreatedAt} {
-			if col, ok := m.Column(role); ok && col.Indexed {
-				return fetch("true", Ref(col.Name))
+		s := sampler{tx: tx, m: m, n: n, wanted: wanted}
+		for _, part := range slices.Backward(parts[max(0, len(parts)-sampleParts):]) {
+			if err := Briefly(ctx, tx, func() error { return s.read(ctx, part) }); err != nil {
+				return err
 			}
 		}
-		heaps, err := Heaps(ctx, tx, m.Table)
-		end := int64(1) // an empty table is read too, so that a missing privilege shows
-		for _, h := range heaps {
-			end = max(end, h.Pages)
-		}
-		for step := int64(4); err == nil && end > 0 && step < samplePages && len(found) < n; end, step = end-step, 2*step {
-			err = fetch(Pages(max(0, end-step), end), "t.ctid")
-		}
-		return err
+		found = s.found
+		return nil
 	})
 	slices.Reverse(found)
 	return found, err
+}
+
+// sampler gathers up to n rows that meet wanted, newest first.
+type sampler struct {
+	tx     pgx.Tx
+	m      *decode.Mapping
+	n      int
+	wanted string
+
+	arena event.Batch
+	found [][][]byte
+}
+
+func (s *sampler) read(ctx context.Context, part Part) error {
+	for _, role := range []decode.Role{decode.Sequence, decode.CreatedAt} {
+		// A direct part lists its rows' keys, so it is read by the page.
+		if col, ok := s.m.Column(role); ok && col.Indexed && !part.direct {
+			return s.fetch(ctx, part, "true", Ref(col.Name))
+		}
+	}
+	end := int64(1) // an empty table is read too, so that a missing privilege shows
+	for _, h := range part.Heaps {
+		end = max(end, h.Pages)
+	}
+	for step := int64(4); end > 0 && step < samplePages && len(s.found) < s.n; end, step = end-step, 2*step {
+		if err := s.fetch(ctx, part, Pages(max(0, end-step), end), "t.ctid"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sampler) fetch(ctx context.Context, part Part, filter, newest string) error {
+	where, err := part.Where(ctx, s.tx, filter)
+	if err != nil {
+		return err
+	}
+	rows, _ := s.tx.Query(ctx, fmt.Sprintf("SELECT %s FROM (SELECT * FROM %s t WHERE %s ORDER BY %s DESC LIMIT %d) t WHERE %s LIMIT %d",
+		each(names(s.m.Table.Columns), Ref), s.m.Table.SQL(), where, newest, sampleRows, s.wanted, s.n-len(s.found)), Afresh)
+	for s.arena.Size() < sampleBytes && rows.Next() {
+		var row [][]byte
+		for _, value := range rows.RawValues() {
+			row = append(row, s.arena.Copy(value))
+		}
+		s.found = append(s.found, row)
+	}
+	rows.Close()
+	return rows.Err()
 }
 
 // Upkeep is what the catalog and the statistics say of a table's growth.

@@ -54,11 +54,15 @@ func column(t decode.Table, name string) (decode.Column, bool) {
 
 // Careful makes the rest of a transaction give up on a lock almost at once, and
 // plan by index or by page. An outbox swings between empty and huge, so its
-// statistics cannot be trusted. Careless undoes it, and byPlace.
+// statistics cannot be trusted. Careless undoes it, byPlace and byProbe.
 const (
-	Careful  = "SET LOCAL lock_timeout = '5ms'; SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0"
+	Careful = "SET LOCAL lock_timeout = '5ms'; SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0; " + prune
+
 	Careless = "SET LOCAL lock_timeout TO DEFAULT; SET LOCAL enable_seqscan TO DEFAULT; SET LOCAL max_parallel_workers_per_gather TO DEFAULT; " +
-		"SET LOCAL enable_sort TO DEFAULT; SET LOCAL enable_incremental_sort TO DEFAULT; SET LOCAL cpu_index_tuple_cost TO DEFAULT"
+		"SET LOCAL enable_sort TO DEFAULT; SET LOCAL enable_incremental_sort TO DEFAULT; SET LOCAL cpu_index_tuple_cost TO DEFAULT; " +
+		"SET LOCAL seq_page_cost TO DEFAULT"
+
+	prune = "SET LOCAL enable_partition_pruning = on"
 )
 
 // Afresh is a query's first argument, to have it planned for the values at hand. It

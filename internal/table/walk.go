@@ -21,7 +21,7 @@ type Heap struct {
 	Pages     int64
 }
 
-// Heaps lists t's storage. File is as of the transaction's snapshot, and Pages
+// Heaps lists t's storage, and holds no lock for it. File is as of the transaction's snapshot, and Pages
 // as of now.
 func Heaps(ctx context.Context, q pg.Querier, t decode.Table) ([]Heap, error) {
 	rows, _ := q.Query(ctx, `
@@ -43,30 +43,54 @@ const turnPages = 2048
 // false. A visit is repeated if it fails on a lock. It returns the heaps walked.
 func walk(ctx context.Context, conn *pg.Conn, snapshot string, t decode.Table, visit func(tx pgx.Tx, pages string) (bool, error)) ([]Heap, error) {
 	var heaps []Heap
+	var parts []Part
 	err := Turn(ctx, conn, snapshot, func(tx pgx.Tx) (err error) {
-		heaps, err = Heaps(ctx, tx, t)
+		if heaps, err = Heaps(ctx, tx, t); err != nil {
+			return err
+		}
+		parts, err = PartsOf(ctx, tx, t, heaps)
 		return err
 	})
-	// An empty table is visited too, so that a missing privilege shows now.
-	for from, step, more := int64(0), int64(4), true; err == nil && more; {
+	if err != nil {
+		return nil, err
+	}
+	for _, part := range parts {
+		more, err := walkPart(ctx, conn, snapshot, t, part, visit)
+		if err != nil || !more {
+			return heaps, err
+		}
+	}
+	return heaps, nil
+}
+
+// walkPart reports whether visit wants more. It visits an empty part too, so that a missing privilege shows now.
+func walkPart(
+	ctx context.Context, conn *pg.Conn, snapshot string, t decode.Table, part Part, visit func(pgx.Tx, string) (bool, error),
+) (more bool, err error) {
+	for from, step := int64(0), int64(4); ; {
 		var took time.Duration
-		err = reading(ctx, conn, snapshot, t, func(tx pgx.Tx) (err error) {
+		err := reading(ctx, conn, snapshot, t, func(tx pgx.Tx) error {
 			start := time.Now()
-			more, err = visit(tx, Pages(from, from+step))
+			pages, err := part.Where(ctx, tx, Pages(from, from+step))
+			if err != nil {
+				return err
+			}
+			more, err = visit(tx, pages)
 			took = time.Since(start)
 			return err
 		})
 		from += step
 		var left int64
-		for _, h := range heaps {
+		for _, h := range part.Heaps {
 			if h.Pages > from {
 				left++
 			}
 		}
-		more = more && left > 0
-		step = max(4, Pace(step, took, turnPages/max(1, left)))
+		if err != nil || !more || left == 0 {
+			return more, err
+		}
+		step = max(4, Pace(step, took, turnPages/left))
 	}
-	return heaps, err
 }
 
 // unchanged fails if a heap has been rewritten or dropped. Its rows have then
