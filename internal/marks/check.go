@@ -37,7 +37,10 @@ func Check(ctx context.Context, q pg.Querier, m *decode.Mapping, mode Mode) erro
 	if err != nil {
 		return err
 	}
-	return table.CheckFindable(ctx, q, m.Table)
+	if err := table.CheckFindable(ctx, q, m.Table); err != nil || mode == Delete {
+		return err
+	}
+	return checkConstraints(ctx, q, m)
 }
 
 // CheckShape is the part of Check that depends on the table and not on the role.

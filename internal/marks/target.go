@@ -116,9 +116,7 @@ func (w writer) fickle(ctx context.Context) (fickle bool, err error) {
 	const onUpdateOrDelete = "24"
 	if w.pinned {
 		// pg_partition_tree would lock every partition.
-		err = w.tx.QueryRow(ctx, `WITH RECURSIVE tree(oid) AS (
-				SELECT $1::oid UNION ALL SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
-			SELECT EXISTS (SELECT FROM pg_class c WHERE oid = ANY (ARRAY(TABLE tree))
+		err = w.tx.QueryRow(ctx, tree+`SELECT EXISTS (SELECT FROM pg_class c WHERE oid = ANY (ARRAY(TABLE tree))
 			AND (relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgtype & `+onUpdateOrDelete+` <> 0)))`,
 			w.Table.OID).Scan(&fickle)
 	}

@@ -67,12 +67,12 @@ func NewKeys(ctx context.Context, q pg.Querier, t decode.Table, columns []string
 		}
 	}
 	var err error
-	k.types, err = typeNames(ctx, q, oids)
+	k.types, err = TypeNames(ctx, q, oids)
 	return k, err
 }
 
-// typeNames spells types with no modifier.
-func typeNames(ctx context.Context, q pg.Querier, oids []uint32) (types []string, err error) {
+// TypeNames spells types with no modifier.
+func TypeNames(ctx context.Context, q pg.Querier, oids []uint32) (types []string, err error) {
 	err = q.QueryRow(ctx, "SELECT array_agg(format_type(o, -1) ORDER BY n) FROM unnest($1::oid[]) WITH ORDINALITY u(o, n)", oids).Scan(&types)
 	return types, err
 }

@@ -61,7 +61,7 @@ func newCandidates(ctx context.Context, q pg.Querier, m *decode.Mapping, limit i
 	}
 	c.columns = make([][]*string, len(c.names))
 	var err error
-	c.types, err = typeNames(ctx, q, oids)
+	c.types, err = TypeNames(ctx, q, oids)
 	return c, err
 }
 

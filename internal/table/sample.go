@@ -95,6 +95,21 @@ func (s *sampler) fetch(ctx context.Context, part Part, filter, newest string) e
 	return rows.Err()
 }
 
+// Newest returns the condition that a row lies on the last pages of t's newest partitions.
+func Newest(ctx context.Context, q pg.Querier, t decode.Table) (string, error) {
+	const pages = 64
+	parts, err := Parts(ctx, q, t)
+	if err != nil {
+		return "", err
+	}
+	part := parts[len(parts)-1]
+	var end int64
+	for _, h := range part.Heaps {
+		end = max(end, h.Pages)
+	}
+	return part.Where(ctx, q, Pages(max(0, end-pages), end))
+}
+
 // Upkeep is what the catalog and the statistics say of a table's growth.
 type Upkeep struct {
 	Bytes         int64
