@@ -18,6 +18,16 @@ type Counts struct {
 	// Other counts rows that are neither pending nor done, and were left out for
 	// that, by the name of their state. The names are the application's text.
 	Other map[string]int64
+	// Unordered is known only once the rows are staged.
+	Unordered Unordered
+}
+
+// LeftOut is the sum of Other.
+func (c Counts) LeftOut() (rows int64) {
+	for _, n := range c.Other {
+		rows += n
+	}
+	return rows
 }
 
 // stateNames is how many states Counts tells apart.
@@ -77,6 +87,18 @@ func Peek(ctx context.Context, conn *pg.Conn, m *decode.Mapping) (hasRows, hasMa
 // Selected reports, for each Event.Row, whether the table has that row within
 // s's time and key bounds, in whatever state. A nil address is never found.
 func Selected(ctx context.Context, conn *pg.Conn, m *decode.Mapping, s Selection, rows [][]byte) ([]bool, error) {
+	return s.has(ctx, conn, m, rows, "true")
+}
+
+// Sends is Selected for rows that are also in a state that s selects. What the
+// relay's own tables say of them does not count.
+func Sends(ctx context.Context, conn *pg.Conn, m *decode.Mapping, s Selection, rows [][]byte) ([]bool, error) {
+	s.Slot = ""
+	return s.has(ctx, conn, m, rows, s.state(m))
+}
+
+// has reports which rows are within the bounds and meet cond.
+func (s Selection) has(ctx context.Context, conn *pg.Conn, m *decode.Mapping, rows [][]byte, cond string) ([]bool, error) {
 	found := make([]bool, len(rows))
 	bounds, err := s.bounds(ctx, conn, m)
 	if err != nil || len(m.Table.Key) == 0 {
@@ -98,7 +120,7 @@ func Selected(ctx context.Context, conn *pg.Conn, m *decode.Mapping, s Selection
 			if err != nil {
 				return err
 			}
-			which, err := keys.Which(ctx, tx, some, bounds)
+			which, err := keys.Which(ctx, tx, some, bounds+" AND "+cond)
 			for i, ok := range which {
 				found[part[i]] = ok
 			}

@@ -16,7 +16,7 @@ import (
 
 // Read sends the work table's rows after from.Copied to feed, in order, and
 // returns when the feed's position has reached the last. A row that has been
-// deleted since Copy took its key is passed over.
+// deleted since Copy took its key moves the position and makes no event.
 func Read(ctx context.Context, conn *pg.Conn, work Work, ms []*decode.Mapping, from event.Position, feed *event.Feed) error {
 	r := reader{conn: conn, feed: feed, done: from.Copied, ask: 16}
 	if work != Temporary() {
@@ -69,19 +69,24 @@ func (r *reader) send(ctx context.Context, m *decode.Mapping, c *chunk, cells []
 			copied[i] = m.Table.Columns[at]
 		}
 	}
-	cols := m.Reads()
+	key := names(copied)
 	if c.whole {
-		cols = copied
+		key = keyOfIncomplete(m, copied)
+		if key == nil {
+			binding, err := m.Bind(copied)
+			if err != nil {
+				return err
+			}
+			return r.emit(ctx, binding, cells, nil)
+		}
+		cells = project(cells, names(copied), key)
 	}
-	binding, err := m.Bind(cols)
+	binding, err := m.Bind(m.Reads())
 	if err != nil {
 		return err
 	}
-	if c.whole {
-		return r.emit(ctx, binding, cells, nil)
-	}
 	for rows := addresses(cells); len(rows) > 0; {
-		found, err := r.lookUp(ctx, m, names(copied), rows[:min(r.ask, len(rows))])
+		found, err := r.lookUp(ctx, m, key, rows[:min(r.ask, len(rows))])
 		if err != nil {
 			return err
 		}
@@ -94,6 +99,35 @@ func (r *reader) send(ctx context.Context, m *decode.Mapping, c *chunk, cells []
 		rows = rows[len(found):]
 	}
 	return nil
+}
+
+// keyOfIncomplete returns the columns by which to read whole rows again, because a
+// flag or a migration has since asked for a column that was not copied. It returns
+// nil if the copy will do, or is all that there is.
+func keyOfIncomplete(m *decode.Mapping, copied []decode.Column) []string {
+	missing := func(name string) bool { return !slices.Contains(names(copied), name) }
+	if !slices.ContainsFunc(names(m.Reads()), missing) {
+		return nil
+	}
+	if i := slices.IndexFunc(copied, leavesNoTie); i >= 0 {
+		return []string{copied[i].Name}
+	}
+	if len(m.Table.Key) > 1 && !slices.ContainsFunc(m.Table.Key, missing) {
+		return m.Table.Key
+	}
+	return nil
+}
+
+// project cuts rows, which have the columns named by from, down to those named by to.
+func project(rows [][][]byte, from, to []string) [][][]byte {
+	projected := make([][][]byte, len(rows))
+	for _, name := range to {
+		place := slices.Index(from, name)
+		for i, row := range rows {
+			projected[i] = append(projected[i], row[place])
+		}
+	}
+	return projected
 }
 
 func addresses(keys [][][]byte) [][]byte {

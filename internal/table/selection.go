@@ -33,6 +33,9 @@ type Selection struct {
 	// Since (inclusive) and Until (exclusive) bound the creation time, unless
 	// zero. A row without one is within bounds, except among Delivered rows.
 	Since, Until time.Time
+	// FromXid, unless 0, takes the place of Since: it selects the rows written by
+	// that transaction or a later one, whatever creation time they claim.
+	FromXid uint64
 	// Key, unless empty, is the record key.
 	Key string
 	// Slot, unless empty, leaves out the rows among that relay's dead letters
@@ -54,14 +57,17 @@ func (s Selection) bounds(ctx context.Context, conn *pg.Conn, m *decode.Mapping)
 		if err := conn.Do(ctx, func(c *pgx.Conn) error { return zone.Learn(ctx, c, col) }); err != nil {
 			return "", err
 		}
-		bound := func(op string, at time.Time) {
-			if !at.IsZero() {
-				terms = append(terms, fmt.Sprintf("coalesce(%s %s '%s'::timestamptz, %t)",
-					zone.Read(col), op, at.UTC().Format(time.RFC3339Nano), s.Rows != Delivered))
+		bound := func(op string, at time.Time) string {
+			if at.IsZero() {
+				return "true"
 			}
+			return fmt.Sprintf("coalesce(%s %s '%s'::timestamptz, %t)", zone.Read(col), op, at.UTC().Format(time.RFC3339Nano), s.Rows != Delivered)
 		}
-		bound(">=", s.Since)
-		bound("<", s.Until)
+		since := bound(">=", s.Since)
+		if s.FromXid != 0 {
+			since = writtenSince(m, s.FromXid, since)
+		}
+		terms = append(terms, since, bound("<", s.Until))
 	}
 	if s.Key != "" {
 		col, ok := m.Column(decode.Key)
@@ -71,6 +77,17 @@ func (s Selection) bounds(ctx context.Context, conn *pg.Conn, m *decode.Mapping)
 		terms = append(terms, hasKey(col, s.Key))
 	}
 	return strings.Join(terms, " AND "), nil
+}
+
+// writtenSince is the condition that a row was written by transaction xid or a later one.
+//
+// A row keeps the low 32 bits of its writer's id, even when frozen. After a
+// wraparound an old row can so pass for a new one, but never the reverse. A
+// migration that rewrote the table left its own id on every row, as on a column in
+// the catalog, and for those rows the condition recent decides.
+func writtenSince(m *decode.Mapping, xid uint64, recent string) string {
+	return fmt.Sprintf(`((t.xmin::text::bigint - %[1]d) & 4294967295 < (SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint - %[1]d)
+		AND (t.xmin <> ALL (ARRAY(SELECT a.xmin FROM pg_attribute a WHERE a.attrelid = %d AND a.attnum > 0)) OR %s))`, xid, m.Table.OID, recent)
 }
 
 func hasKey(col decode.Column, key string) string {

@@ -93,7 +93,8 @@ func TestSendsWhatWasPendingAtTheSnapshotInOrder(t *testing.T) {
 	for range 2 { // a second copy replaces the first
 		counts, err := table.Copy(t.Context(), b.Conn, stored, snapshot, sources(relay, m))
 		require.NoError(t, err)
-		require.Equal(t, table.Counts{Selected: 5000}, counts)
+		require.EqualValues(t, 5000, counts.Selected)
+		require.Zero(t, counts.Done)
 	}
 	got, end := payloads(t, b, stored, 0, m)
 	require.Equal(t, series(1, 5000), got)
@@ -102,13 +103,36 @@ func TestSendsWhatWasPendingAtTheSnapshotInOrder(t *testing.T) {
 	b.Do("DELETE FROM outbox WHERE payload::int BETWEEN 2000 AND 3500 OR payload::int > 4900")
 	b.Do("ALTER TABLE outbox ADD note text, DROP last_error; ALTER TABLE outbox RENAME id TO event_id")
 	got, end = payloads(t, b, stored, 1234, b.Map("outbox"))
-	require.Equal(t, append(series(1235, 1999), series(3501, 4900)...), got)
+	require.Equal(t, series(1235, 5000), got)
 	require.EqualValues(t, 5000, end)
 
 	b.Do("DELETE FROM walpost.backfill WHERE last = 1000")
 	require.ErrorContains(t, table.Read(t.Context(), b.Conn, stored, nil, event.Position{}, nil), "lost the rows")
 	require.NoError(t, table.Clear(t.Context(), b, tabletest.Slot))
 	require.Zero(t, b.Count("walpost.backfill"))
+}
+
+// beyondWhole adds to an Outbox a last row that is taken to be too large for the table to
+// be copied whole: it is compressed, and still takes over 4 MB.
+const beyondWhole = `INSERT INTO outbox (payload)
+	SELECT to_jsonb(string_agg(repeat(md5(i::text), 2), '')) FROM generate_series(1, 140000) i`
+
+func TestALargeBackfillStoresOnlyKeys(t *testing.T) {
+	b := tabletest.New(t, server, tabletest.Outbox, tabletest.Fill(3000), beyondWhole)
+	m := b.Map("outbox")
+	mustCopy(t, b, relay, m)
+	require.Zero(t, b.Count("walpost.backfill WHERE whole"))
+	b.Do("DELETE FROM outbox WHERE jsonb_typeof(payload) = 'string'; DELETE FROM outbox WHERE payload::int BETWEEN 900 AND 2500")
+	got, end := payloads(t, b, stored, 0, m)
+	require.Equal(t, append(series(1, 899), series(2501, 3000)...), got)
+	require.EqualValues(t, 3001, end)
+}
+
+func TestAColumnThatWasNotCopiedIsReadFromTheTable(t *testing.T) {
+	b := tabletest.New(t, server, tabletest.Outbox, tabletest.Fill(3), "ALTER TABLE outbox ADD other text DEFAULT 'later'")
+	mustCopy(t, b, relay, b.Map("outbox"))
+	got, _ := payloads(t, b, stored, 0, b.Map("outbox", "payload=other"))
+	require.Equal(t, []string{"later", "later", "later"}, got)
 }
 
 func TestStates(t *testing.T) {
@@ -135,6 +159,7 @@ func TestStates(t *testing.T) {
 		require.Equal(t, want, strings.Join(got, " "))
 		census, err := table.Census(t.Context(), b.Conn, m, s)
 		require.NoError(t, err)
+		counts.Unordered = table.Unordered{}
 		require.Equal(t, counts, census)
 		if s.Rows != table.All {
 			require.Equal(t, table.Counts{Selected: int64(len(got)), Done: 1, Other: other}, counts)
@@ -230,6 +255,7 @@ func TestRewriteAfterTheSnapshot(t *testing.T) {
 
 func TestAReplacedTableIsNotTakenForDeletedRows(t *testing.T) {
 	b := tabletest.New(t, server, tabletest.Outbox, tabletest.Fill(10))
+	b.Do(beyondWhole)
 	ms := []*decode.Mapping{b.Map("outbox")}
 	mustCopy(t, b, relay, ms...)
 	b.Do("ALTER TABLE outbox RENAME TO old; CREATE TABLE outbox (LIKE old INCLUDING ALL)")

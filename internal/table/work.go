@@ -61,6 +61,11 @@ type chunk struct {
 	cells   cells
 }
 
+// split divides the cells into rows.
+func (c *chunk) split() {
+	c.rows = slices.AppendSeq(c.rows[:0], slices.Chunk(c.cells.values, max(1, len(c.columns))))
+}
+
 // cells takes an array from pgx, which would otherwise allocate for each element.
 type cells struct {
 	arena  event.Batch
@@ -89,7 +94,7 @@ func (w Work) after(ctx context.Context, conn *pg.Conn, n int64, c *chunk) ([][]
 		return tx.QueryRow(ctx, "SELECT last, table_oid, whole, columns, cells FROM "+w.table+
 			" WHERE slot = $1 AND last > $2 ORDER BY last LIMIT 1", w.slot, n).Scan(&c.last, &c.table, &c.whole, &c.columns, &c.cells)
 	})
-	c.rows = slices.AppendSeq(c.rows[:0], slices.Chunk(c.cells.values, max(1, len(c.columns))))
+	c.split()
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil, nil
