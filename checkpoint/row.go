@@ -4,6 +4,7 @@ package checkpoint
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -51,6 +52,26 @@ type Row struct {
 	Batch    int64
 	ToCopy   int64
 	Position event.Position
+	Horizon  Horizon // of Position, or older
+	NotSent  NotSent
+}
+
+// NotSent counts the rows that the latest backfill or recovery did not send.
+type NotSent struct {
+	Deleted int64 `json:"deleted,omitempty"` // before their turn came
+	State   int64 `json:"state,omitempty"`   // neither pending nor published
+}
+
+// storedSettings is the settings column. It also holds what has no column of its
+// own, since a relay may run under a role that cannot add one.
+type storedSettings struct {
+	*Settings
+	Horizon *Horizon `json:"horizon"`
+	NotSent *NotSent `json:"not_sent"`
+}
+
+func (r *Row) storedSettings() *storedSettings {
+	return &storedSettings{&r.Settings, &r.Horizon, &r.NotSent}
 }
 
 // New returns the row of a relay that has none yet.
@@ -101,11 +122,12 @@ func Load(ctx context.Context, q pg.Querier, slot string) (*Row, error) {
 	}
 	r := Row{Slot: slot}
 	p := &r.Position
+	var settings []byte
 	err := q.QueryRow(ctx, `
 		SELECT id, state, gap, system_id, timeline, coverage, settings, epoch, writes, batch, to_copy,
 		       copied, end_lsn - '0/0', commit_lsn - '0/0', rows_done, commit_time
 		FROM walpost.relays WHERE slot = $1`, slot,
-	).Scan(&r.ID, &r.State, &r.Gap, &r.SystemID, &r.Timeline, &r.Coverage, &r.Settings, &r.Epoch, &r.Writes, &r.Batch, &r.ToCopy,
+	).Scan(&r.ID, &r.State, &r.Gap, &r.SystemID, &r.Timeline, &r.Coverage, &settings, &r.Epoch, &r.Writes, &r.Batch, &r.ToCopy,
 		&p.Copied, &p.End, &p.Commit, &p.Rows, &p.Time)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
@@ -114,6 +136,9 @@ func Load(ctx context.Context, q pg.Querier, slot string) (*Row, error) {
 		return nil, exit.Config("%w: have its owner run the grants that `walpost setup --print-sql` prints", err)
 	case err != nil:
 		return nil, fmt.Errorf("read the checkpoint of slot %s: %w", slot, err)
+	}
+	if err := json.Unmarshal(settings, r.storedSettings()); err != nil {
+		return nil, fmt.Errorf("read the settings in the checkpoint of slot %s: %w", slot, err)
 	}
 	return &r, nil
 }
@@ -171,8 +196,8 @@ func (r *Row) Save(ctx context.Context, q pg.Querier) error {
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14::text::pg_lsn, $15::text::pg_lsn, $16, $17)`
 	}
 	p := r.Position
-	tag, err := q.Exec(ctx, sql, r.Slot, r.ID, r.State, r.Gap, r.SystemID, r.Timeline, r.Coverage, r.Settings, r.Epoch, r.Writes+1,
-		r.Batch, r.ToCopy, p.Copied, p.End.String(), p.Commit.String(), p.Rows, p.Time)
+	tag, err := q.Exec(ctx, sql, r.Slot, r.ID, r.State, r.Gap, r.SystemID, r.Timeline, r.Coverage, r.storedSettings(), r.Epoch,
+		r.Writes+1, r.Batch, r.ToCopy, p.Copied, p.End.String(), p.Commit.String(), p.Rows, p.Time)
 	if err == nil && tag.RowsAffected() == 0 {
 		err = errors.New("something else changed or removed its row in walpost.relays")
 	}

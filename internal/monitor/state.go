@@ -5,6 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"example.com/walpost/checkpoint"
 	"example.com/walpost/event"
 	"example.com/walpost/internal/gate"
 	"example.com/walpost/wal"
@@ -27,9 +28,10 @@ type State struct {
 	Waiting     string
 	BrokerFault string // empty while the broker answers
 
-	Slot    *wal.Slot   // nil if unknown
-	Letters *gate.Count // nil if unknown
-	Feed    *event.Feed // nil unless streaming
+	Slot    *wal.Slot           // nil if unknown
+	Letters *gate.Count         // nil if unknown
+	Feed    *event.Feed         // nil unless streaming
+	NotSent *checkpoint.NotSent // nil if unknown
 
 	// The batch at the broker.
 	Sending      int
@@ -112,7 +114,7 @@ func (s State) pending(now time.Time) (events int, age time.Duration, known bool
 type gauges struct {
 	monitor *Monitor
 
-	leader, ready, pending, age, lag, retained, safe, letters *prometheus.Desc
+	leader, ready, pending, age, lag, retained, safe, letters, notSent *prometheus.Desc
 }
 
 func newGauges(m *Monitor) *gauges {
@@ -129,11 +131,12 @@ func newGauges(m *Monitor) *gauges {
 		retained: desc("slot_retained_bytes", "WAL that the slot keeps on the server's disk."),
 		safe:     desc("slot_safe_bytes", "WAL that can still be written before the slot is invalidated; absent with no cap."),
 		letters:  desc("dead_letters", "Undelivered events among the dead letters.", "state"),
+		notSent:  desc("rows_not_sent", "Rows that the latest backfill or recovery did not send.", "reason"),
 	}
 }
 
 func (g *gauges) Describe(ch chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{g.leader, g.ready, g.pending, g.age, g.lag, g.retained, g.safe, g.letters} {
+	for _, d := range []*prometheus.Desc{g.leader, g.ready, g.pending, g.age, g.lag, g.retained, g.safe, g.letters, g.notSent} {
 		ch <- d
 	}
 }
@@ -164,6 +167,10 @@ func (g *gauges) Collect(ch chan<- prometheus.Metric) {
 		set(g.letters, float64(c.Retrying), string(gate.Retrying))
 		set(g.letters, float64(c.Exhausted), string(gate.Exhausted))
 		set(g.letters, float64(c.Parked), string(gate.Parked))
+	}
+	if n := s.NotSent; n != nil && s.Feed != nil {
+		set(g.notSent, float64(n.Deleted), "deleted")
+		set(g.notSent, float64(n.State), "state")
 	}
 }
 

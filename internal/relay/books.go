@@ -36,6 +36,10 @@ type books struct {
 	row     checkpoint.Row
 	stamped bool         // every stored letter has its stamp; only polling needs them
 	writes  atomic.Int64 // row.Writes, for a reader that must not wait for a save
+
+	samples   checkpoint.Samples
+	sampledAt time.Time
+	logged    notSentLog
 }
 
 func newBooks(marker *marks.Marker, changed []uint32) *books {
@@ -48,6 +52,10 @@ func newBooks(marker *marks.Marker, changed []uint32) *books {
 // attach gives the books a session's connection, and the row as it is stored.
 func (b *books) attach(conn *pg.Conn, row checkpoint.Row) {
 	b.conn, b.row, b.stamped = conn, row, false
+	if row.State != checkpoint.Backfilling {
+		b.logged.rows = row.NotSent.Deleted // an earlier session's news
+	}
+	b.samples = nil // the server may be another, which uses their ids and positions again
 	b.writes.Store(row.Writes)
 	if b.closed.batch <= row.Batch {
 		b.closed.reset() // its commit went through, and only the answer was lost
@@ -66,12 +74,29 @@ type outcome struct {
 	staged   bool // its new letters are stored already
 }
 
+// deletedRows counts the rows of the work table, since the position from, that made no event.
+func (o *outcome) deletedRows(from event.Position) int64 {
+	rows := o.position.Copied - from.Copied
+	if rows <= 0 {
+		return 0
+	}
+	for _, events := range [][]*event.Event{o.events[len(o.released):], o.replayed} {
+		for _, e := range events {
+			if e.Commit == 0 {
+				rows--
+			}
+		}
+	}
+	return rows
+}
+
 // note enters a batch that the broker has answered for.
 func (b *books) note(o *outcome) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	event.Signal(b.noted)
 	p := b.open
+	p.deleted += o.deletedRows(p.position)
 	p.batch, p.position = o.batch, o.position
 	p.events = p.events || len(o.events)+len(o.replayed) > 0
 	if !o.staged {
@@ -165,6 +190,11 @@ func (b *books) saveClosed(ctx context.Context) (broken wal.Break, err error) {
 		position, was := p.position, row.State
 		if broken.Cause != "" {
 			position.Time = row.Position.Time // recovery starts from here, and the gap may lie just after
+		} else if err := b.advanceHorizon(ctx, tx, row, position.End); err != nil {
+			return err
+		}
+		if was == checkpoint.Backfilling {
+			row.NotSent.Deleted += p.deleted
 		}
 		row.Advance(position, p.batch)
 		if row.State != was {
@@ -185,6 +215,29 @@ func (b *books) saveClosed(ctx context.Context) (broken wal.Break, err error) {
 		p.reset()
 	}
 	return broken, err
+}
+
+// sampleEvery is about how much a recovery of kept rows sends again.
+const sampleEvery = time.Second
+
+// advanceHorizon gives the row the latest horizon that the stream has reached at end.
+func (b *books) advanceHorizon(ctx context.Context, tx pgx.Tx, row *checkpoint.Row, end event.LSN) error {
+	if row.Polls() {
+		return nil
+	}
+	if horizon, reached := b.samples.Reach(end); reached {
+		row.Horizon = horizon
+	}
+	if time.Since(b.sampledAt) < sampleEvery {
+		return nil
+	}
+	sample, err := checkpoint.TakeSample(ctx, tx)
+	if err != nil {
+		return err
+	}
+	b.samples.Add(sample)
+	b.sampledAt = time.Now()
+	return nil
 }
 
 // write saves the row, as change leaves it, in change's transaction.

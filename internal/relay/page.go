@@ -18,7 +18,8 @@ const pageBytes = 4 << 20
 type page struct {
 	batch    int64 // the last of them; 0 if there was none
 	position event.Position
-	events   bool // false if only the position moved
+	events   bool  // false if only the position moved
+	deleted  int64 // rows of a backfill that were gone when their turn came
 
 	marks    marks.List
 	replayed marks.List // dealt with by an earlier session: marked unless they are dead letters
@@ -31,7 +32,7 @@ func (p *page) full() bool {
 }
 
 func (p *page) reset() {
-	p.batch, p.events, p.failures = 0, false, nil
+	p.batch, p.events, p.deleted, p.failures = 0, false, 0, nil
 	p.marks.Reset()
 	p.replayed.Reset()
 	p.letters.Reset()

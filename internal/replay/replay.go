@@ -125,6 +125,7 @@ func (r Replay) copy(ctx context.Context, sources []table.Source) (total int64, 
 		}
 		counts, err := table.Copy(ctx, r.Conn, table.Temporary(), snapshot, sources)
 		total = counts.Selected
+		counts.Unordered.Report(r.Log)
 		return err
 	})
 	return total, err
@@ -173,5 +174,8 @@ func (r Replay) send(ctx context.Context, mappings []*decode.Mapping, total int6
 		return fmt.Errorf("the replay stopped after %d of %d rows: %w", sent, total, err)
 	}
 	r.Console.Say("Sent %s.", console.Count(sent, "row"))
+	if deleted := total - sent; deleted > 0 {
+		r.Console.Say("Did not send %s, deleted during the replay.", console.Count(deleted, "row"))
+	}
 	return nil
 }
