@@ -20,7 +20,11 @@ import (
 // selected rows that were there before it, so that the two meet exactly. Saving
 // the row is its last step: until then the row reads as it did.
 func (l Leader) Capture(ctx context.Context, row *checkpoint.Row, sources []table.Source) error {
-	next, err := l.Restart(ctx, *row, sources, false)
+	next := *row
+	err := l.underSlot(ctx, row.Slot, false, func(made newSlot) error {
+		made.begin(&next)
+		return l.backfill(ctx, &next, made.snapshot, sources)
+	})
 	if err != nil {
 		return err
 	}
@@ -28,33 +32,47 @@ func (l Leader) Capture(ctx context.Context, row *checkpoint.Row, sources []tabl
 	return l.Save(ctx, row)
 }
 
-// Restart fills the work table, and returns the row, unsaved, at the point where
-// that meets the stream. With keepSlot a temporary slot finds the point, and the
+// Restart stages the sources' rows, and returns the row, unsaved, at the point where
+// they meet the stream. With keepSlot a temporary slot finds the point, and the
 // row's own is left behind it.
-func (l Leader) Restart(ctx context.Context, row checkpoint.Row, sources []table.Source, keepSlot bool) (checkpoint.Row, error) {
+func (l Leader) Restart(
+	ctx context.Context, row checkpoint.Row, sources []table.Source, keepSlot bool,
+) (checkpoint.Row, *table.Staged, error) {
 	name := row.Slot
 	if keepSlot {
 		name = temporarySlot(&row)
 	}
-	err := l.underSlot(ctx, name, keepSlot, func(made newSlot) error {
-		row.Gap, row.SystemID, row.Timeline = "", made.server.SystemID, made.server.Timeline
-		row.Position = event.Position{End: made.start, Time: made.at}
-		return l.backfill(ctx, &row, made.snapshot, sources)
+	var staged *table.Staged
+	err := l.underSlot(ctx, name, keepSlot, func(made newSlot) (err error) {
+		made.begin(&row)
+		staged, err = table.Stage(ctx, l.Conn, made.snapshot, sources)
+		return err
 	})
-	return row, err
+	return row, staged, err
 }
 
 func temporarySlot(row *checkpoint.Row) string { return "walpost_snapshot_" + row.ID }
 
-// backfill fills the work table, and puts the row at its start.
+// backfill fills the work table with the sources' rows, and puts the row at its start.
 func (l Leader) backfill(ctx context.Context, row *checkpoint.Row, snapshot string, sources []table.Source) error {
-	counts, err := table.Copy(ctx, l.Conn, table.Stored(row.Slot), snapshot, sources)
+	staged, err := table.Stage(ctx, l.Conn, snapshot, sources)
+	if err != nil {
+		return err
+	}
+	return l.Store(ctx, row, sources, staged)
+}
+
+// Store fills the work table with what is staged of the sources, and puts the row, unsaved, at its start.
+func (l Leader) Store(ctx context.Context, row *checkpoint.Row, sources []table.Source, staged *table.Staged) error {
+	counts, err := staged.Store(ctx, table.Stored(row.Slot))
 	if err != nil {
 		return err
 	}
 	if len(counts.Other) > 0 {
 		l.Log.Warn().Interface("rows", counts.Other).Msg("rows that are neither pending nor published are left as they are, and not sent")
 	}
+	counts.Unordered.Report(l.Log)
+	row.NotSent = checkpoint.NotSent{State: counts.LeftOut()}
 	row.Settings.CopyingAll = nil
 	for _, s := range sources {
 		if s.Selection.Rows == table.All && s.Selection.Since.IsZero() {
@@ -71,7 +89,14 @@ type newSlot struct {
 	server   wal.Server
 	start    event.LSN
 	snapshot string
-	at       time.Time // by the server's clock, before the slot was made
+	at       time.Time          // by the server's clock, before the slot was made
+	horizon  checkpoint.Horizon // likewise, so the snapshot shows every transaction before it
+}
+
+// begin puts the row at the start of the slot.
+func (made newSlot) begin(row *checkpoint.Row) {
+	row.Gap, row.SystemID, row.Timeline = "", made.server.SystemID, made.server.Timeline
+	row.Position, row.Horizon = event.Position{End: made.start, Time: made.at}, made.horizon
 }
 
 // underSlot makes a slot, and runs fn while its snapshot lasts.
@@ -98,6 +123,11 @@ func (l Leader) underSlotOnce(ctx context.Context, name string, temporary bool, 
 	if err := l.Conn.Do(ctx, func(c *pgx.Conn) error { return c.QueryRow(ctx, `SELECT now()`).Scan(&made.at) }); err != nil {
 		return fmt.Errorf("read the server's clock: %w", err)
 	}
+	sample, err := pg.Get(ctx, l.Conn, checkpoint.TakeSample)
+	if err != nil {
+		return err
+	}
+	made.horizon = sample.Horizon
 	done := make(chan struct{})
 	var naming sync.WaitGroup
 	naming.Go(func() { l.nameBlockers(ctx, done) })

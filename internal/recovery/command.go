@@ -6,10 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"example.com/walpost/checkpoint"
-	"example.com/walpost/decode"
 	"example.com/walpost/internal/console"
 	"example.com/walpost/internal/exit"
 	"example.com/walpost/internal/marks"
@@ -18,14 +16,6 @@ import (
 	"example.com/walpost/internal/provision"
 	"example.com/walpost/internal/table"
 	"example.com/walpost/wal"
-)
-
-// The margin is how long before the last delivered commit a row may have been
-// created and still be undelivered: its transaction may have been open that long.
-// A creation time with no zone may be in any, and a date is up to a day earlier.
-const (
-	openMargin = 5 * time.Minute
-	zoneMargin = 26 * time.Hour
 )
 
 // Command is the recover command.
@@ -129,14 +119,14 @@ func (c Command) recover(ctx context.Context, r Recovery) error {
 	}); err != nil {
 		return err
 	}
-	sources, err := c.sources(ctx, r.Row, tables)
+	sources, err := c.sources(ctx, r, coverage, tables)
 	if err != nil {
 		return err
 	}
 	var rescued Rescued
 	sound, err := r.slotIsSound(ctx)
 	if err == nil && sound {
-		rescued, err = r.rescue(ctx, coverage, tables, sources, 0)
+		rescued, err = r.rescue(ctx, coverage, tables, sources, nil)
 	}
 	if err != nil {
 		return err
@@ -148,12 +138,13 @@ func (c Command) recover(ctx context.Context, r Recovery) error {
 	if err := r.Run(ctx, coverage, tables, sources); err != nil {
 		return err
 	}
-	c.Console.Say("Done: the slot holds WAL from now. Start `walpost run`, which first sends %s.", console.Count(r.Row.ToCopy, "row"))
+	c.Console.Say("Done: the slot holds WAL from now. Start `walpost run`, which first sends %s from the table.", console.Count(r.Row.ToCopy, "row"))
 	return nil
 }
 
 // sources chooses the rows to send of each table, and says how many they are.
-func (c Command) sources(ctx context.Context, row *checkpoint.Row, tables *outbox.Set) (sources []table.Source, err error) {
+func (c Command) sources(ctx context.Context, r Recovery, coverage wal.Coverage, tables *outbox.Set) (sources []table.Source, err error) {
+	row := r.Row
 	for _, m := range tables.Mappings {
 		source, which := outbox.Unsent(row, m), "that are pending"
 		if source.Selection.Rows == table.All {
@@ -171,7 +162,7 @@ func (c Command) sources(ctx context.Context, row *checkpoint.Row, tables *outbo
 				c.Console.Say("Sends no row of %s: whatever was written during the gap will never be sent.", m.Table)
 				continue
 			}
-			if source.Selection, which, err = c.kept(row, m); err != nil {
+			if source.Selection, which, err = c.kept(ctx, r, coverage, m); err != nil {
 				return nil, err
 			}
 		}
@@ -188,38 +179,9 @@ func (c Command) sources(ctx context.Context, row *checkpoint.Row, tables *outbo
 	return sources, nil
 }
 
-// kept selects rows of a table that does not show which were delivered.
-func (c Command) kept(row *checkpoint.Row, m *decode.Mapping) (table.Selection, string, error) {
-	rows := table.Selection{Rows: table.All, Slot: row.Slot, Since: c.Since}
-	created, dated := m.Column(decode.CreatedAt)
-	switch {
-	case c.Backfill == outbox.BackfillAll:
-		rows.Since = time.Time{}
-		return rows, "(all of them, so those already delivered arrive again)", nil
-	case !dated:
-		return rows, "", exit.Config("%s has neither marks of this relay's own nor a creation time to show which rows were missed: "+
-			"pass --backfill all to send every row, or --backfill none to give the missed ones up", m.Table)
-	case !c.Since.IsZero():
-		return rows, "created since " + c.Since.Format(time.RFC3339), nil
-	case row.Position.Time.IsZero() || row.Position.Copied < row.ToCopy:
-		return rows, "", exit.Config("the relay of slot %s had not finished sending what it started with, so no time bounds the missed rows of %s: "+
-			"pass --since, --backfill all or --backfill none", row.Slot, m.Table)
-	}
-	margin, why := openMargin, "transactions then open"
-	if table.Zoneless(created) {
-		margin, why = margin+zoneMargin, why+", and a column with no time zone"
-	}
-	if created.Type == pgtype.DateOID {
-		margin += 24 * time.Hour
-	}
-	rows.Since = row.Position.Time.Add(-margin)
-	return rows, "created since " + rows.Since.Format(time.RFC3339) + " (the last delivered commit, less " + margin.String() +
-		" for " + why + ": some arrive again, and --since overrides it)", nil
-}
-
 func (c Command) sayRest(coverage wal.Coverage, rescued Rescued, sound bool) {
 	if rescued.Events > 0 {
-		c.Console.Say("Sends first %s that only the old slot holds, ahead of any earlier row of the same key.", console.Count(rescued.Events, "event"))
+		c.Console.Say("Also sends %s that only the old slot holds, each in its turn among the rows of its key.", console.Count(rescued.Events, "event"))
 	}
 	if rescued.Cut != nil {
 		c.Console.Say("The old slot cannot be read to its end: %v.", rescued.Cut)

@@ -29,7 +29,7 @@ func (c Command) recoverPolling(ctx context.Context, row *checkpoint.Row) error 
 	r := Recovery{Leader: c.Leader, Row: row}
 	now, err := r.Coverage(ctx)
 	if err == nil && broken.Replaced {
-		err = c.sayLeft(ctx, row, old)
+		err = c.sayLeft(ctx, row, old, now)
 	}
 	if err != nil {
 		return err
@@ -38,21 +38,34 @@ func (c Command) recoverPolling(ctx context.Context, row *checkpoint.Row) error 
 	if ok, err := c.Console.Confirm(ctx); !ok {
 		return err
 	}
-	err = c.Conn.Tx(ctx, func(tx pgx.Tx) error {
-		if r.restored(now) {
-			return r.rehome(ctx, tx, now)
-		}
-		row.Coverage = now
-		return row.Save(ctx, tx)
-	})
-	if err == nil {
-		c.Console.Say("Done. Start `walpost run --source poll`.")
+	if err := r.repoint(ctx, now); err != nil {
+		return err
 	}
-	return err
+	c.Console.Say("Done. Start `walpost run --source poll`.")
+	return nil
+}
+
+// repoint puts a polling relay, its dead letters and its pending marks on the tables of c.
+func (r Recovery) repoint(ctx context.Context, c wal.Coverage) error {
+	if r.restored(c) {
+		return r.Conn.Tx(ctx, func(tx pgx.Tx) error { return r.rehome(ctx, tx, c) })
+	}
+	tables, err := pg.Get(ctx, r.Conn, func(ctx context.Context, q pg.Querier) (*outbox.Set, error) {
+		return outbox.Open(ctx, q, c, r.Row.Settings)
+	})
+	// A table that needs more flags is the next run's to refuse, and has its key regardless.
+	if tables == nil {
+		return err
+	}
+	if err := r.followTables(ctx, c, tables.Mappings); err != nil {
+		return err
+	}
+	r.Row.Coverage = c
+	return r.Save(ctx, r.Row)
 }
 
 // sayLeft says what is given up with the replaced tables of a Look.
-func (c Command) sayLeft(ctx context.Context, row *checkpoint.Row, old wal.Coverage) error {
+func (c Command) sayLeft(ctx context.Context, row *checkpoint.Row, old, now wal.Coverage) error {
 	if slices.ContainsFunc(old.Tables, func(t wal.Covered) bool { return !t.Exists }) {
 		c.Console.Say("Cannot bring back rows that were pending in a table when it was dropped.")
 	}
@@ -63,7 +76,12 @@ func (c Command) sayLeft(ctx context.Context, row *checkpoint.Row, old wal.Cover
 		return err
 	}
 	for _, m := range tables.Mappings {
-		if !old.Tables[slices.Index(old.OIDs(), m.Table.OID)].Usurped {
+		i := slices.Index(old.OIDs(), m.Table.OID)
+		attached, err := Recovery{Leader: c.Leader}.isPartition(ctx, m.Table.OID, now.Tables[i].OID)
+		if err != nil {
+			return err
+		}
+		if attached || !old.Tables[i].Usurped {
 			continue
 		}
 		counts, err := table.Census(ctx, c.Conn, m, table.Selection{Rows: table.Pending, Slot: row.Slot})

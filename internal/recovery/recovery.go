@@ -3,13 +3,13 @@
 package recovery
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
 	"github.com/jackc/pgx/v5"
 
 	"example.com/walpost/checkpoint"
+	"example.com/walpost/event"
 	"example.com/walpost/internal/catalog"
 	"example.com/walpost/internal/deadletter"
 	"example.com/walpost/internal/marks"
@@ -30,7 +30,8 @@ type Recovery struct {
 }
 
 // Coverage returns a Look at the relay's tables as they are now. A name counts
-// before an OID, since a migration or a restore may have replaced the table.
+// before an OID, since a migration or a restore may have replaced the table. It
+// gives the row, unsaved, the mappings that such tables inherit.
 func (r Recovery) Coverage(ctx context.Context) (c wal.Coverage, err error) {
 	c.Publication = r.Row.Coverage.Publication
 	err = r.Conn.Do(ctx, func(conn *pgx.Conn) error {
@@ -55,21 +56,28 @@ func (r Recovery) Coverage(ctx context.Context) (c wal.Coverage, err error) {
 		c, err = c.Look(ctx, conn)
 		return err
 	})
-	return c, err
+	if err != nil {
+		return c, err
+	}
+	return c, r.inheritMemories(ctx, c)
 }
 
 // Run recovers onto the tables of c. The row stays marked with its gap until the
 // last step, so an interrupted recovery is simply run again.
 func (r Recovery) Run(ctx context.Context, c wal.Coverage, tables *outbox.Set, sources []table.Source) error {
 	row := r.Row
+	// This goes first, so that the mappings under the new OIDs are never saved beside the old OIDs.
+	if r.restored(c) {
+		row.Gap = unfinished
+		if err := r.Conn.Tx(ctx, func(tx pgx.Tx) error { return r.rehome(ctx, tx, c) }); err != nil {
+			return err
+		}
+	}
 	err := r.Conn.Do(ctx, func(conn *pgx.Conn) (err error) {
 		if row.Gap == "" {
 			row.Gap = unfinished
 		}
 		if err := row.Save(ctx, conn); err != nil {
-			return err
-		}
-		if err := deadletter.Keep(ctx, conn, row.Slot, row.Batch); err != nil {
 			return err
 		}
 		if c, err = provision.Prepare(ctx, conn, c); err != nil {
@@ -87,22 +95,31 @@ func (r Recovery) Run(ctx context.Context, c wal.Coverage, tables *outbox.Set, s
 	if err != nil {
 		return err
 	}
-	if r.restored(c) {
-		if err := r.Conn.Tx(ctx, func(tx pgx.Tx) error { return r.rehome(ctx, tx, c) }); err != nil {
-			return err
-		}
+	if err := r.followTables(ctx, c, tables.Mappings); err != nil {
+		return err
+	}
+	if err := r.settleStaged(ctx, sources); err != nil {
+		return err
 	}
 	for i, source := range sources {
 		// The slot is about to be moved past these rows, so a purge must not take their
 		// only copy. A table's whole history is too much to write again.
 		sources[i].Whole = sound && (source.Selection.Rows == table.Pending || !source.Selection.Since.IsZero())
+		sources[i].Merged = sound
 	}
-	next, err := r.Restart(ctx, *row, sources, sound)
-	if err == nil && sound {
-		// After the copy: a row that the table still has now was there to be copied.
-		_, err = r.rescue(ctx, c, tables, sources, next.Position.End)
-	}
+	next, staged, err := r.Restart(ctx, *row, sources, sound)
 	if err != nil {
+		return err
+	}
+	if sound {
+		// After the copy: a row that the table still has now was there to be copied.
+		if err := r.mergeSlot(ctx, c, tables, sources, staged, next.Position.End); err != nil {
+			return err
+		}
+	} else {
+		r.Log.Warn().Msg("the old slot is gone or cannot be read, so any undelivered row that has been deleted is lost")
+	}
+	if err := r.Store(ctx, &next, sources, staged); err != nil {
 		return err
 	}
 	next.Coverage, next.Writes = c, row.Writes
@@ -110,13 +127,38 @@ func (r Recovery) Run(ctx context.Context, c wal.Coverage, tables *outbox.Set, s
 	return r.Save(ctx, row)
 }
 
+// mergeSlot saves the events before until that only the old slot holds.
+func (r Recovery) mergeSlot(
+	ctx context.Context, c wal.Coverage, tables *outbox.Set, sources []table.Source, staged *table.Staged, until event.LSN,
+) error {
+	merger, err := r.newMerger(ctx, staged, until)
+	if err != nil {
+		return err
+	}
+	rescued, err := r.rescue(ctx, c, tables, sources, merger)
+	if err != nil {
+		return err
+	}
+	if rescued.Cut != nil && rescued.Reached < until {
+		r.Log.Error().Err(rescued.Cut).Stringer("from", rescued.Reached).Stringer("to", until).
+			Msg("the old slot cannot be read to its end: of the events committed between these positions, " +
+				"those whose rows have been deleted are given up, and the others are sent from the table")
+	}
+	return nil
+}
+
 // rehome puts the row on the tables of c, which are restored ones: they have their
-// old rows under new OIDs. A replaced table may have other rows under the same
-// keys, so its letters stay apart.
+// old rows under new OIDs.
 func (r Recovery) rehome(ctx context.Context, tx pgx.Tx, c wal.Coverage) error {
 	row, from := r.Row, r.Row.Coverage.OIDs()
 	row.Coverage = c
-	return cmp.Or(deadletter.Move(ctx, tx, row.Slot, from, c.OIDs()), marks.Move(ctx, tx, row.Slot, from, c.OIDs()), row.Save(ctx, tx))
+	if err := deadletter.Move(ctx, tx, row.Slot, from, c.OIDs()); err != nil {
+		return err
+	}
+	if err := marks.Move(ctx, tx, row.Slot, from, c.OIDs()); err != nil {
+		return err
+	}
+	return row.Save(ctx, tx)
 }
 
 // restored reports whether a Look is of a copy of the row's database.

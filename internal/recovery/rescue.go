@@ -2,16 +2,11 @@ package recovery
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"time"
 
-	"github.com/jackc/pgx/v5"
-
+	"example.com/walpost/decode"
 	"example.com/walpost/event"
-	"example.com/walpost/internal/deadletter"
 	"example.com/walpost/internal/exit"
-	"example.com/walpost/internal/gate"
 	"example.com/walpost/internal/outbox"
 	"example.com/walpost/internal/table"
 	"example.com/walpost/wal"
@@ -21,35 +16,39 @@ import (
 type Rescued struct {
 	Events int64 // that the sources will not send
 	Cut    error // why it could not be read to its end; nil if it could
+	// Reached is how far it was read.
+	Reached event.LSN
 }
 
-// rescue reads a sound slot for events that the sources will not send, such as
-// rows that the application has deleted. It parks those that committed before
-// until among the dead letters, from where they go first once the relay runs.
-// With until 0 it only counts them.
-func (r Recovery) rescue(ctx context.Context, c wal.Coverage, tables *outbox.Set, sources []table.Source, until event.LSN) (found Rescued, err error) {
-	var parker *gate.Gate
-	err = r.Conn.Do(ctx, func(conn *pgx.Conn) error {
-		seq, err := deadletter.LastSeq(ctx, conn, r.Row.Slot)
-		parker = gate.New(1, seq)
-		return err
-	})
+// rescue reads a sound slot for events that the sources will not send, such as rows
+// that the application has deleted, and has merger park them. With a nil merger it
+// only counts them.
+func (r Recovery) rescue(ctx context.Context, c wal.Coverage, tables *outbox.Set, sources []table.Source, merger *merger) (Rescued, error) {
+	found := Rescued{Reached: r.Row.Position.End}
+	covered, err := r.oldAndNew(ctx, c)
 	if err != nil {
 		return found, err
 	}
-	both := r.Row.Coverage
-	both.Tables = slices.Concat(both.Tables, c.Tables)
-	err = r.scan(ctx, tables.Resolver(r.Conn, both), true, func(batch *event.Batch) error {
-		lost, err := r.unselected(ctx, batch, sources)
-		position := batch.Position
-		if until != 0 && max(position.End, position.Commit) >= until { // the stream brings the rest
-			lost = slices.DeleteFunc(lost, func(e *event.Event) bool { return e.Commit >= until })
-			position = event.Position{End: until, Copied: position.Copied}
-		}
-		if found.Events += int64(len(lost)); err != nil || until == 0 || len(lost) == 0 {
+	carrying := *tables
+	carrying.Mappings = nil
+	for _, m := range tables.Mappings {
+		carrying.Mappings = append(carrying.Mappings, m.Carrying(table.PlaceColumns(m)))
+	}
+	err = r.scan(ctx, carrying.Resolver(r.Conn, covered), true, func(batch *event.Batch) error {
+		found.Reached = batch.Position.End
+		events := readEvents(batch, tables.Mappings)
+		if err := r.findInTables(ctx, events, sources); err != nil {
 			return err
 		}
-		return r.park(ctx, parker.Settle(lost, time.Now()), position)
+		if merger != nil {
+			return merger.merge(ctx, events)
+		}
+		for _, e := range events {
+			if !e.inTable {
+				found.Events++
+			}
+		}
+		return nil
 	})
 	if exit.Code(err) > exit.Failure { // no second try would get further
 		found.Cut, err = err, nil
@@ -57,73 +56,76 @@ func (r Recovery) rescue(ctx context.Context, c wal.Coverage, tables *outbox.Set
 	return found, err
 }
 
-// unselected returns the batch's events whose rows no source has, as parked.
-func (r Recovery) unselected(ctx context.Context, batch *event.Batch, sources []table.Source) (lost []*event.Event, err error) {
-	selected := make(map[*event.Event]bool)
+// oldAndNew returns the tables whose events the slot may hold: those of c, and those
+// that they replaced. One that is now a partition counts as its parent, which has its rows.
+func (r Recovery) oldAndNew(ctx context.Context, c wal.Coverage) (wal.Coverage, error) {
+	both := r.Row.Coverage
+	both.Tables = slices.Concat(both.Tables, c.Tables)
+	for i, old := range r.Row.Coverage.Tables {
+		attached, err := r.isPartition(ctx, old.OID, c.Tables[i].OID)
+		if err != nil {
+			return both, err
+		}
+		if attached {
+			both.Tables[i] = c.Tables[i]
+			both.Tables[i].Partitions = slices.Concat(c.Tables[i].Partitions, old.Partitions, []uint32{old.OID})
+		}
+	}
+	return both, nil
+}
+
+// slotEvent is an event of the old slot.
+type slotEvent struct {
+	*event.Event
+	place   table.Place // its Key is nil if the event has no order to keep
+	inTable bool        // its row is sent from the table, or is not to be sent
+}
+
+// readEvents lists the events of a batch, whose mappings carry their places.
+func readEvents(batch *event.Batch, mappings []*decode.Mapping) []*slotEvent {
+	carried := make(map[uint32]int)
+	for _, m := range mappings {
+		carried[m.Table.OID] = len(table.PlaceColumns(m))
+	}
+	events := make([]*slotEvent, len(batch.Events))
+	for i := range batch.Events {
+		e := &slotEvent{Event: &batch.Events[i]}
+		if n := carried[e.Table]; n > 0 {
+			values := decode.Unload(e.Event, n)
+			e.place = table.Place{Key: values[0], Values: values[1:], Xid: e.Xid}
+		}
+		events[i] = e
+	}
+	return events
+}
+
+// findInTables sets inTable for the events whose rows a source has now.
+func (r Recovery) findInTables(ctx context.Context, events []*slotEvent, sources []table.Source) error {
 	for _, source := range sources {
-		events, rows := batch.Addressed(source.Mapping.Table.OID)
-		if len(rows) == 0 {
+		own, rows := notInTable(events, source.Mapping.Table.OID, rowOf)
+		if len(own) == 0 {
 			continue
 		}
 		found, err := table.Selected(ctx, r.Conn, source.Mapping, source.Selection, rows)
 		if err != nil {
-			return nil, err
-		}
-		for i, e := range events {
-			selected[e] = found[i]
-		}
-	}
-	refusal := &event.Refusal{Reason: event.Parked, Detail: "rescued from the slot by a recovery"}
-	for i := range batch.Events {
-		if e := &batch.Events[i]; !selected[e] {
-			e.Refusal = refusal
-			lost = append(lost, e)
-		}
-	}
-	return lost, nil
-}
-
-// park stores letters with the position past them, so that none is stored twice.
-func (r Recovery) park(ctx context.Context, letters []gate.Verdict, position event.Position) error {
-	var changes deadletter.Changes
-	changes.Store(r.Row.Batch, letters, time.Now())
-	position.Time = r.Row.Position.Time // from which the table's rows are selected
-	r.Row.Position = position
-	return r.Conn.Tx(ctx, func(tx pgx.Tx) error {
-		if err := changes.Write(ctx, tx, r.Row.Slot); err != nil {
 			return err
 		}
-		return r.Row.Save(ctx, tx)
-	})
-}
-
-// scan hands each batch between the row and the end of WAL to each. It confirms
-// nothing.
-func (r Recovery) scan(ctx context.Context, resolver *outbox.Resolver, salvage bool, each func(*event.Batch) error) error {
-	conn, err := r.Connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	from := r.Row.Position
-	stream, err := conn.Start(ctx, r.Row.Slot, r.Row.Coverage.Publication, from.End)
-	if err != nil {
-		return err
-	}
-	stream.Salvage = salvage
-	// The resolver gets ctx: cancelling a statement would close the leader's connection.
-	err = event.Drain(ctx, from, func(fill context.Context, feed *event.Feed) error {
-		return stream.Run(fill, resolver.Decoder(ctx, from, conn.Server.Timeline), feed)
-	}, func(batch *event.Batch) error {
-		if err := each(batch); err != nil || batch.Position.End < conn.Server.Flushed {
-			return err
+		for i, e := range own {
+			e.inTable = found[i]
 		}
-		return errScanned
-	})
-	if !errors.Is(err, errScanned) {
-		return err
 	}
 	return nil
 }
 
-var errScanned = errors.New("reached the end of WAL")
+// notInTable returns one table's events that lack inTable and have a value, and those values.
+func notInTable(events []*slotEvent, oid uint32, value func(*slotEvent) []byte) (own []*slotEvent, values [][]byte) {
+	for _, e := range events {
+		if e.Table == oid && !e.inTable && value(e) != nil {
+			own, values = append(own, e), append(values, value(e))
+		}
+	}
+	return own, values
+}
+
+func rowOf(e *slotEvent) []byte { return e.Row }
+func keyOf(e *slotEvent) []byte { return e.place.Key }

@@ -74,12 +74,13 @@ func TestRecoverSaysFirstAndLeavesOutDeadLetters(t *testing.T) {
 func TestRecoverOfKeptRows(t *testing.T) {
 	t.Parallel()
 	const undated = `ALTER TABLE outbox DROP created_at`
+	const older = `UPDATE walpost.relays SET settings = settings - 'horizon'` // as earlier releases left it
 	for name, c := range map[string]struct {
 		alter, refusal string
 		flags          []string
 		sent           int // of 2 old rows, 3 recent ones, and 4 missed
 	}{
-		"by the margin":      {sent: 7},
+		"by the margin":      {alter: older, sent: 7},
 		"since":              {flags: []string{"--since", "30s"}, sent: 4},
 		"all":                {flags: []string{"--backfill", "all"}, sent: 9},
 		"undated needs word": {alter: undated, refusal: "--backfill all", flags: []string{"--backfill", "none"}},
