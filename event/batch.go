@@ -62,6 +62,9 @@ func (b *Batch) Copy(p []byte) []byte {
 // Add appends e, whose bytes must already live until Reset. The Headers slice
 // itself is copied, so the caller may reuse it.
 func (b *Batch) Add(e Event) {
+	if e.Commit == 0 {
+		e.Snapshot = b.Position.End
+	}
 	start := len(b.headers)
 	b.headers = append(b.headers, e.Headers...)
 	e.Headers = slices.Clip(b.headers[start:])

@@ -48,6 +48,10 @@ type Origin struct {
 	Xid    uint32    // 0 for a row read from the table
 	Xmin   uint32    // the version of the row that a poll read; else 0
 	Time   time.Time // of the commit; for a row read from the table, of the read
+
+	// Snapshot tells one work table from the next. For a row read from the table, it
+	// is the LSN at which the stream will start. Batch.Add sets it.
+	Snapshot LSN
 }
 
 // StoredXid is the xid column of the relay's own tables: Xid, or minus Xmin.

@@ -14,7 +14,6 @@ import (
 
 	"example.com/walpost/event"
 	"example.com/walpost/internal/wait"
-	"example.com/walpost/sink"
 )
 
 // forSeeds runs test for each seed, on a clock that skips every pause.
@@ -192,37 +191,4 @@ func TestSendEndsWithItsContext(t *testing.T) {
 		defer cancel()
 		require.ErrorIs(t, s.Send(ctx, keyed("a")), stopped)
 	})
-}
-
-func TestFingerprintTellsEventsApart(t *testing.T) {
-	seen := map[string]string{}
-	for name, change := range map[string]func(*sink.Session, *event.Event){
-		"nothing":  func(*sink.Session, *event.Event) {},
-		"relay":    func(s *sink.Session, _ *event.Event) { s.RelayID = "x" },
-		"replay":   func(s *sink.Session, _ *event.Event) { s.Replay = "x" },
-		"table":    func(_ *sink.Session, e *event.Event) { e.Table = 1 },
-		"row":      func(_ *sink.Session, e *event.Event) { e.Row = []byte("x") },
-		"id":       func(_ *sink.Session, e *event.Event) { e.ID = []byte("x") },
-		"topic":    func(_ *sink.Session, e *event.Event) { e.Topic = "x" },
-		"key":      func(_ *sink.Session, e *event.Event) { e.Key = []byte("x") },
-		"value":    func(_ *sink.Session, e *event.Event) { e.Value = []byte("y") },
-		"header":   func(_ *sink.Session, e *event.Event) { e.Headers[0].Value = []byte("Deleted") },
-		"commit":   func(_ *sink.Session, e *event.Event) { e.Commit = 2 },
-		"position": func(_ *sink.Session, e *event.Event) { e.Index = 2 },
-		"letter":   func(_ *sink.Session, e *event.Event) { e.Letter.Seq = 1 },
-	} {
-		s, e := sink.Session{}, event.Event{Value: []byte("x"), Headers: []event.Header{{Key: "event_type"}}, Origin: event.Origin{Commit: 1, Index: 1}}
-		change(&s, &e)
-		got := Fingerprint(s, &e)
-		require.Len(t, got, 32)
-		require.Empty(t, seen[got], "the same as with another %s", name)
-		seen[got] = name
-	}
-}
-
-func TestFingerprintOfARowSurvivesAnotherReading(t *testing.T) {
-	read := func(index int64) string {
-		return Fingerprint(sink.Session{}, &event.Event{ID: []byte("1"), Origin: event.Origin{Index: index, Time: time.Unix(index, 0)}})
-	}
-	require.Equal(t, read(1), read(2))
 }

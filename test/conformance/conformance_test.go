@@ -8,6 +8,7 @@ package conformance
 import (
 	"context"
 	"flag"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -22,13 +23,15 @@ type sink struct {
 	rate  int  // events a second that writers commit; the cases' sizes follow from it
 	frail bool // its server keeps nothing through a restart, so it is only cut off
 	blind bool // only a message that is really sent shows whether its topic exists
+
+	dedupes bool // it drops a message whose id it has seen lately
 }
 
 var sinks = []sink{
 	{name: "kafka", start: brokers.StartKafka, rate: 1000},
 	{name: "rabbitmq", start: brokers.StartRabbitMQ, rate: 500, blind: true},
-	{name: "nats", start: brokers.StartNATS, rate: 1000},
-	{name: "sqs", start: brokers.StartSQS, rate: 20, frail: true}, // each send costs the emulator a walk of the queue
+	{name: "nats", start: brokers.StartNATS, rate: 1000, dedupes: true},
+	{name: "sqs", start: brokers.StartSQS, rate: 20, frail: true, dedupes: true}, // each send costs the emulator a walk of the queue
 	{name: "pulsar", start: brokers.StartPulsar, rate: 500},
 }
 
@@ -40,7 +43,8 @@ const (
 var cases = []struct {
 	name     string
 	run      func(*rig)
-	disturbs bool // it harms the server or its proxy, so it runs alone
+	disturbs bool   // it harms the server or its proxy, so it runs alone
+	only     string // the sinks that it applies to, if not all
 }{
 	{name: "audit", run: cleanStops},
 	{name: "mapping", run: mapping},
@@ -48,6 +52,13 @@ var cases = []struct {
 	{name: "null-topic", run: nullTopic},
 	{name: "missing", run: missingDestination},
 	{name: "serial-ids", run: serialIDs},
+	{name: "versions-polled", run: polledVersions},
+	{name: "versions-streamed", run: streamedVersions, only: "nats sqs"},
+	{name: "versions-backfilled", run: backfilledVersions, only: "nats sqs"},
+	{name: "versions-with-no-key", run: backfilledRowsWithNoKey, only: "nats sqs"},
+	{name: "versions-dead-lettered", run: deadLetterVersions, only: "nats sqs"},
+	{name: "kill-backfilling", run: killedInTheTable(), only: "nats sqs"},
+	{name: "kill-polling", run: killedInTheTable("--source", "poll"), only: "nats sqs"},
 	{name: "replay", run: replay},
 	{name: "forgotten-sink", run: forgottenSink},
 	{name: "doctor", run: doctor, disturbs: true},
@@ -70,6 +81,9 @@ func TestSinks(t *testing.T) {
 			t.Cleanup(server.Close)
 			s := &stage{sink: sink, server: server, postgres: postgres}
 			for _, c := range cases {
+				if c.only != "" && !strings.Contains(c.only, sink.name) {
+					continue
+				}
 				t.Run(c.name, func(t *testing.T) {
 					if !c.disturbs {
 						t.Parallel()

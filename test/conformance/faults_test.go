@@ -27,7 +27,7 @@ func killedRelay(r *rig) {
 		relay = r.startRelay()
 	}
 	r.must(writers.Stop())
-	r.verify(relay)
+	r.verifyAfterKill(relay)
 }
 
 func frozenBroker(r *rig) {
