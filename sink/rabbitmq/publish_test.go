@@ -4,6 +4,7 @@ package rabbitmq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -121,6 +122,23 @@ func TestReturnsAreNeverAcked(t *testing.T) {
 
 	bind(t, "late", "amq.topic", "late", nil, nil)
 	assert.Equal(t, tally{acked: 10}, count(publish(t, c, late[:10]...)))
+}
+
+func TestAnExchangeThatLeadsToNoQueueIsNoDelivery(t *testing.T) {
+	cfg := account(server)
+	cfg.Exchange = t.Name()
+	next := t.Name() + "-next"
+	require.NoError(t, server.Use(patient(t), func(ch *amqp.Channel) error {
+		return errors.Join(
+			ch.ExchangeDeclare(next, "fanout", true, false, false, false, nil),
+			ch.ExchangeDeclare(cfg.Exchange, "topic", true, false, false, false, amqp.Table{"alternate-exchange": next}),
+			ch.ExchangeBind(next, "bound", cfg.Exchange, false, nil),
+		)
+	}))
+	c, events := dial(t, cfg), slices.Concat(newEvents("bound", 1), newEvents("alternate", 1))
+	assert.Equal(t, tally{event.MissingTopic: 2}, count(publish(t, c, events...)))
+	bind(t, next, next, "", nil, nil)
+	assert.Equal(t, tally{acked: 2}, count(publish(t, c, events...)))
 }
 
 func TestAReturnAmongEqualIDs(t *testing.T) {
