@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -28,12 +29,15 @@ type client struct {
 	life    context.Context // ends with the connection, and closes its socket
 	end     context.CancelCauseFunc
 	exchange
+	directory
+
+	discardedAt *atomic.Int64 // the broker's
 
 	hastyUntil time.Time // see patience
 }
 
-func connect(ctx context.Context, server string, s sink.Session, options []nats.Option) (*client, error) {
-	c := &client{session: s, exchange: newExchange()}
+func (b *broker) connect(ctx context.Context, server string, s sink.Session, options []nats.Option) (*client, error) {
+	c := &client{session: s, exchange: newExchange(), directory: newDirectory(), discardedAt: &b.discardedAt}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	defer context.AfterFunc(ctx, c.Close)()
 	socket := &dialer{life: c.life}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -39,22 +41,47 @@ func (c *client) Examine(ctx context.Context, sample []event.Event) []sink.Findi
 			}
 		}
 		c.findRoutes(ctx, routes)
+		findings = append(findings, c.examineConsumers(ctx, routes)...)
 	}
 	return append(findings, ordered.TopicFindings(ordered.NewWave(sample), func(subject string, messages []*ordered.Message) []sink.Finding {
 		return c.examineSubject(subject, routes[subject], messages)
 	})...)
 }
 
-// examineSubject looks only at the messages if r is nil.
-func (c *client) examineSubject(subject string, r *route, messages []*ordered.Message) []sink.Finding {
-	for _, m := range messages {
-		_, size, refusal := message(c.session, m.Event, false, c.conn.MaxPayload())
-		if m.Refusal = refusal; r != nil {
-			m.Refusal = cmp.Or(r.refusal(subject), refusal, r.sizeRefusal(size))
+// examineConsumers lists those of the routes' interest streams, and names the streams for which it cannot.
+func (c *client) examineConsumers(ctx context.Context, routes map[string]*route) (findings []sink.Finding) {
+	for _, r := range routes {
+		if r.config != nil && r.config.Retention == jetstream.InterestPolicy {
+			c.named(r.stream)
 		}
 	}
+	streams := slices.SortedFunc(maps.Values(c.streams), func(a, b *stream) int { return cmp.Compare(a.name, b.name) })
+	c.refresh(ctx, streams)
+	for _, s := range streams {
+		if s.err != nil {
+			findings = append(findings, sink.Finding{
+				Level: levelOf(s.err), Check: "stream",
+				Message: fmt.Sprintf("%s has interest retention, so it drops any event that no consumer's filter matches, "+
+					"and walpost cannot see the filters, because %v", s.name, apiFault(apiConsumers+s.name, s.err)),
+			})
+		}
+	}
+	return findings
+}
+
+// examineSubject looks only at the messages if r is nil.
+func (c *client) examineSubject(subject string, r *route, messages []*ordered.Message) []sink.Finding {
+	var closed *event.Refusal
+	if r != nil {
+		_, discarded := c.streams[r.stream].keeper(subject)
+		closed = cmp.Or(r.refusal(subject), discarded)
+	}
+	for _, m := range messages {
+		_, size, refusal := message(c.session, m.Event, "", c.conn.MaxPayload())
+		m.Refusal = cmp.Or(closed, refusal, r.sizeRefusal(size))
+	}
 	switch {
-	case r == nil || r.refusal(subject) != nil:
+	case r == nil || closed != nil:
 		return nil
 	case r.config == nil:
 		return []sink.Finding{{Level: levelOf(r.err), Check: "topic", Message: fmt.Sprintf("the stream of subject %s was not checked, because %v", subject, r.err)}}
@@ -66,7 +93,7 @@ func (c *client) examineSubject(subject string, r *route, messages []*ordered.Me
 }
 
 func (r *route) sizeRefusal(size int) *event.Refusal {
-	if r.config == nil || r.config.MaxMsgSize <= 0 || size <= int(r.config.MaxMsgSize) {
+	if r == nil || r.config == nil || r.config.MaxMsgSize <= 0 || size <= int(r.config.MaxMsgSize) {
 		return nil
 	}
 	return tooLargeRefusal(r.stream, size)
@@ -94,13 +121,6 @@ func (r *route) risks() (findings []sink.Finding) {
 	case cfg.Replicas <= 1:
 		add(sink.Warning, "has 1 replica, so a power cut loses what that server has not synced: by default, up to 2 minutes of events",
 			"in production, give it 3 replicas, or set sync_interval: always in the server's jetstream block")
-	}
-	const keep = "create the consumers first, or use limits or workqueue retention"
-	switch {
-	case cfg.Retention == jetstream.InterestPolicy && r.consumers == 0:
-		add(sink.Fault, "has interest retention and no consumer, so it acknowledges events and drops them", keep)
-	case cfg.Retention == jetstream.InterestPolicy:
-		add(sink.Warning, "has interest retention, so it drops any event that no consumer's filter matches", keep)
 	}
 	if cfg.Discard == jetstream.DiscardOld && (cfg.MaxMsgs > 0 || cfg.MaxBytes > 0) || cfg.MaxMsgsPerSubject > 0 && !cfg.DiscardNewPerSubject {
 		add(sink.Warning, "deletes its oldest events at max_msgs, max_bytes or max_msgs_per_subject, read or not", "leave room for a consumer's longest outage, or set discard to new")

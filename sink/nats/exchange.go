@@ -13,8 +13,14 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// askWithin is how long JetStream's API may stay silent.
-const askWithin = 2 * time.Second
+const (
+	// askWithin is how long JetStream's API may stay silent.
+	askWithin = 2 * time.Second
+	// askAtOnce keeps well within the queue that a server has for calls of that API.
+	askAtOnce = 256
+	// forbiddenFor is how long a forbidden call is not made again. The server logs each one.
+	forbiddenFor = time.Minute
+)
 
 var (
 	errSilent       = errors.New("no answer")
@@ -32,6 +38,8 @@ type exchange struct {
 	requests  []*request // in the order sent, since forget
 	first     int        // the number, in its reply subject, of requests[0]
 	forbidden int        // the requests before this one have had their violations
+
+	forbiddenAt map[string]time.Time // by call of the API
 }
 
 // heard is a reply, or an error that the server sent by itself.
@@ -51,22 +59,23 @@ type answer struct {
 	Error *jetstream.APIError
 
 	// Of an acknowledgement:
-	Stream    string
-	Seq       uint64
-	Duplicate bool
+	Stream string
+	Seq    uint64
 
 	// Of the API:
 	Type    string
 	Streams []string
 	Config  *jetstream.StreamConfig
 	State   *jetstream.StreamState
-	Stored  *storedMessage `json:"message"`
+
+	// Of a page of a stream's consumers:
+	Consumers []consumer
+	Missing   []string
+	Total     int
 }
 
-type storedMessage struct{ Hdrs []byte }
-
 func newExchange() exchange {
-	return exchange{inbox: nats.NewInbox() + ".", heard: make(chan heard, 256)}
+	return exchange{inbox: nats.NewInbox() + ".", heard: make(chan heard, 256), forbiddenAt: map[string]time.Time{}}
 }
 
 // hear is called by the library, which queues what follows.
@@ -158,6 +167,9 @@ func (x *exchange) matchViolation(err error) bool {
 	}
 	x.requests[x.forbidden+n].err = errForbidden
 	x.forbidden += n + 1
+	if strings.HasPrefix(subject, apiPrefix) {
+		x.forbiddenAt[subject] = time.Now()
+	}
 	return true
 }
 
@@ -167,22 +179,39 @@ type question struct {
 	then      func(*request)
 }
 
+// put sends a question, and leaves it to the caller to await the answer.
+func (c *client) put(q question) *request {
+	if time.Since(c.forbiddenAt[q.api]) < forbiddenFor {
+		return &request{err: errForbidden}
+	}
+	return c.request(&nats.Msg{Subject: q.api, Data: []byte(q.body)})
+}
+
 // ask puts the questions, some at a time. After a silence it takes the rest as unanswered.
 func (c *client) ask(ctx context.Context, questions []question) {
-	// An answer may hold a whole message, and the server cuts off a client that is 64 MB behind.
-	atOnce := int(min(max(32<<20/c.conn.MaxPayload(), 1), 256))
 	answering := true
-	for some := range slices.Chunk(questions, atOnce) {
-		requests := make([]*request, len(some))
-		for i, q := range some {
-			if requests[i] = (&request{err: errSilent}); answering {
-				requests[i] = c.request(&nats.Msg{Subject: q.api, Data: []byte(q.body)})
-			}
+	for some := range slices.Chunk(questions, askAtOnce) {
+		if answering {
+			answering = c.askLater(some)(ctx)
+			continue
 		}
-		answering = answering && c.await(ctx, requests, askWithin)
-		for i, q := range some {
+		for _, q := range some {
+			q.then(&request{err: errSilent})
+		}
+	}
+}
+
+// askLater puts the questions. Its result awaits and handles the answers, and reports whether all came.
+func (c *client) askLater(questions []question) func(context.Context) bool {
+	requests := make([]*request, len(questions))
+	for i, q := range questions {
+		requests[i] = c.put(q)
+	}
+	return func(ctx context.Context) bool {
+		answered := c.await(ctx, requests, askWithin)
+		for i, q := range questions {
 			q.then(requests[i])
-			requests[i].Stored = nil // it may be large
 		}
+		return answered
 	}
 }

@@ -38,9 +38,8 @@ func CheckTopic(name string) error {
 	return nil
 }
 
-// message returns what e becomes, and its size as the server counts it. If unique,
-// its Nats-Msg-Id is one that no other event has.
-func message(s sink.Session, e *event.Event, unique bool, maxPayload int64) (*nats.Msg, int, *event.Refusal) {
+// message returns what e becomes, and its size as the server counts it.
+func message(s sink.Session, e *event.Event, salt string, maxPayload int64) (*nats.Msg, int, *event.Refusal) {
 	if refusal := event.RefuseName(CheckTopic(e.Topic)); refusal != nil {
 		return nil, 0, refusal
 	}
@@ -50,11 +49,9 @@ func message(s sink.Session, e *event.Event, unique bool, maxPayload int64) (*na
 		header.Add(name, value)
 		size += len(name) + len(value) + len(": \r\n")
 	}
-	id, fingerprint := ordered.Escape(e.ID, legalValue), ordered.Fingerprint(s, e)
-	if unique || id == "" { // with no id, a stream drops no duplicates
-		id = strings.TrimSpace(id + " " + fingerprint)
-	}
-	add(nats.MsgIdHdr, id)
+	// A stream drops any message whose Nats-Msg-Id it has seen lately, and so does one that sources it.
+	fingerprint := ordered.SaltedFingerprint(s, e, salt)
+	add(nats.MsgIdHdr, strings.TrimSpace(ordered.Escape(e.ID, legalValue)+" "+fingerprint))
 	add(ordered.FingerprintHeader, fingerprint)
 	if e.Key != nil {
 		add(ordered.KeyHeader, ordered.Escape(e.Key, legalValue))
@@ -63,7 +60,7 @@ func message(s sink.Session, e *event.Event, unique bool, maxPayload int64) (*na
 		add(ordered.TombstoneHeader, "true")
 	}
 	rest := ordered.Spill(e.Headers, func(h event.Header) bool {
-		if h.Value == nil || !legalName(h.Key, e.Value) {
+		if h.Value == nil || !legalName(h.Key) {
 			return false
 		}
 		add(h.Key, ordered.Escape(h.Value, legalValue))
@@ -82,11 +79,11 @@ func message(s sink.Session, e *event.Event, unique bool, maxPayload int64) (*na
 }
 
 // legalName reports whether a header may have this name, and NATS would not act on it.
-func legalName(name string, payload []byte) bool {
+func legalName(name string) bool {
 	switch {
 	case len(name) >= 5 && strings.EqualFold(name[:5], "Nats-"): // orders to the server, some of which delete or drop messages
 		return false
-	case name == "Status" && len(payload) == 0: // to a consumer, a notice from the server
+	case name == "Status": // clients take it for a notice from the server, and some do so whatever the payload
 		return false
 	}
 	return name != "" && !strings.ContainsAny(name, `"(),/:;<=>?@[\]{}`) && !strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' })
@@ -95,13 +92,4 @@ func legalName(name string, payload []byte) bool {
 // legalValue reports whether clients would read a header's value as it is.
 func legalValue(value []byte) bool {
 	return utf8.Valid(value) && !bytes.ContainsFunc(value, unicode.IsControl) && len(bytes.TrimSpace(value)) == len(value)
-}
-
-// fingerprint returns that of the event which s was made of, or "".
-func (s *storedMessage) fingerprint() string {
-	if s == nil {
-		return ""
-	}
-	header, _ := nats.DecodeHeadersMsg(s.Hdrs) // nil if it is malformed
-	return header.Get(ordered.FingerprintHeader)
 }

@@ -23,6 +23,8 @@ type broker struct {
 	servers []string      // URLs less their credentials, so they may be shown
 	login   *url.Userinfo // those credentials
 	turn    atomic.Uint64
+
+	discardedAt atomic.Int64 // when a stream was last found to have discarded events; see salt
 }
 
 // New checks cfg.
@@ -123,7 +125,7 @@ func (b *broker) Dial(ctx context.Context, s sink.Session) (ordered.Client, erro
 		return nil, err
 	}
 	return ordered.DialInTurn(ctx, &b.turn, b.servers, func(server string) (ordered.Client, error) {
-		c, err := connect(ctx, server, s, options)
+		c, err := b.connect(ctx, server, s, options)
 		if err != nil {
 			return nil, fmt.Errorf("connect to NATS at %s (%w): %s", server, err, dialAdvice(err))
 		}

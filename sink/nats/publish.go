@@ -22,34 +22,16 @@ type sent struct {
 	size int
 }
 
-// Publish sends each event under its id. A stream drops any message whose id it has
-// seen lately, whatever the rest of it, so "duplicate" is believed only of an event
-// that is found stored. The others go again, under an id that is theirs alone.
+// Publish believes a stream that answers "duplicate", because no other event has the same Nats-Msg-Id.
 func (c *client) Publish(ctx context.Context, wave []ordered.Message) error {
 	defer c.forget()
-	messages := make([]*ordered.Message, len(wave))
-	for i := range wave {
-		messages[i] = &wave[i]
-	}
-	doubtful, err := c.send(ctx, messages, c.session.Replay != "")
-	if err != nil || len(doubtful) == 0 {
+	questions, err := c.prepare(ctx, wave)
+	if err != nil {
 		return err
 	}
-	_, err = c.send(ctx, c.verify(ctx, doubtful), true)
-	return err
-}
-
-// send books the answers, and returns the messages whose id was taken, unless unique.
-func (c *client) send(ctx context.Context, messages []*ordered.Message, unique bool) (doubtful []sent, err error) {
-	all, requests := make([]sent, 0, len(messages)), make([]*request, 0, len(messages))
-	maxPayload := c.conn.MaxPayload()
-	for _, m := range messages {
-		msg, size, refusal := message(c.session, m.Event, unique, maxPayload)
-		if m.Refusal = refusal; refusal == nil {
-			r := c.request(msg)
-			all, requests = append(all, sent{m, r, size}), append(requests, r)
-		}
-	}
+	sentAt := time.Now()
+	all, requests := c.send(wave)
+	awaitAnswers := c.askLater(questions)
 	c.await(ctx, requests, c.patience())
 	routes := c.refuseHomeless(ctx, all)
 	c.await(ctx, requests, giveUpAfter)
@@ -59,17 +41,38 @@ func (c *client) send(ctx context.Context, messages []*ordered.Message, unique b
 	for _, s := range all {
 		switch {
 		case s.Refusal != nil:
-		case !unique && (s.err == nil && s.Duplicate || code(s.err) == codeIDInFlight):
-			doubtful = append(doubtful, s)
 		case s.err == nil && s.Seq > 0:
 			s.Acked = true
+			c.acknowledged(s.Topic, s.Stream, sentAt)
 		default:
-			if s.Refusal = s.refusal(); s.Refusal == nil && err == nil {
+			s.Refusal = s.refusal()
+			if s.Refusal == nil && err == nil {
 				err = cmp.Or(broken, s.fault(routes[s.Topic]))
 			}
 		}
 	}
-	return doubtful, err
+	if err != nil {
+		return err
+	}
+	awaitAnswers(ctx) // Verify asks again for any that is missing
+	return nil
+}
+
+// send puts the wave on its way, less the messages that it refuses.
+func (c *client) send(wave []ordered.Message) ([]sent, []*request) {
+	all, requests := make([]sent, 0, len(wave)), make([]*request, 0, len(wave))
+	maxPayload := c.conn.MaxPayload()
+	for i := range wave {
+		m := &wave[i]
+		keeper, discarded := c.bySubject[m.Topic].keeper(m.Topic)
+		msg, size, refusal := message(c.session, m.Event, c.salt(keeper), maxPayload)
+		m.Refusal = cmp.Or(discarded, refusal)
+		if m.Refusal == nil {
+			r := c.request(msg)
+			all, requests = append(all, sent{m, r, size}), append(requests, r)
+		}
+	}
+	return all, requests
 }
 
 // patience is how long a silence lasts before its cause is looked for. A plain
@@ -123,31 +126,12 @@ func refuseLongest(all []sent, broken error) {
 	}
 }
 
-// verify acknowledges those that the stream holds, and returns the rest.
-func (c *client) verify(ctx context.Context, doubtful []sent) (rest []*ordered.Message) {
-	var questions []question
-	for _, s := range doubtful {
-		if !s.Duplicate { // its id is still being replicated, and has no place yet
-			rest = append(rest, s.Message)
-			continue
-		}
-		questions = append(questions, question{apiMessage + s.Stream, fmt.Sprintf(`{"seq":%d}`, s.Seq), func(r *request) {
-			if s.Acked = r.Stored.fingerprint() == ordered.Fingerprint(c.session, s.Event); !s.Acked {
-				rest = append(rest, s.Message)
-			}
-		}})
-	}
-	c.ask(ctx, questions)
-	return rest
-}
-
 // The error codes of JetStream that need telling apart.
 const (
-	codeTooLarge   jetstream.ErrorCode = 10054
-	codeNotStored  jetstream.ErrorCode = 10077
-	codeSealed     jetstream.ErrorCode = 10109
-	codeIDInFlight jetstream.ErrorCode = 10158
-	codeCounter    jetstream.ErrorCode = 10169
+	codeTooLarge  jetstream.ErrorCode = 10054
+	codeNotStored jetstream.ErrorCode = 10077
+	codeSealed    jetstream.ErrorCode = 10109
+	codeCounter   jetstream.ErrorCode = 10169
 )
 
 func code(err error) jetstream.ErrorCode {

@@ -52,7 +52,9 @@ func TestMapping(t *testing.T) {
 		{"Nats-Msg-Id": {"3"}, "key": {""}},
 		{"Nats-Msg-Id": {"4"}, "walpost-headers": {"key=forged"}},
 	} {
-		want.Set("walpost-fingerprint", ordered.Fingerprint(sink.Session{RelayID: "relay"}, &events[i]))
+		fingerprint := ordered.Fingerprint(sink.Session{RelayID: "relay"}, &events[i])
+		want.Set("walpost-fingerprint", fingerprint)
+		want.Set("Nats-Msg-Id", want.Get("Nats-Msg-Id")+" "+fingerprint)
 		require.Equal(t, want, stored[i].Header)
 	}
 }
@@ -78,12 +80,14 @@ func TestOnlyTheSameEventIsADuplicate(t *testing.T) {
 			require.Len(t, r.stored("ok"), 8+i)
 		}
 	}
-	require.Regexp(t, "^"+string(first.ID)+" [0-9a-f]{32}$", r.stored("ok")[1].Header.Get("Nats-Msg-Id"))
+	require.Regexp(t, "^"+string(first.ID)+" [0-9a-f]{32}$", r.stored("ok")[0].Header.Get("Nats-Msg-Id"))
 
-	// What is no longer there cannot be compared.
+	// An event is recognised after its first copy has gone, and another is not taken for it.
 	stream, err := r.js.Stream(t.Context(), "ok")
 	require.NoError(t, err)
 	require.NoError(t, stream.Purge(t.Context()))
+	acked(t, r.dial(), first)
+	require.Empty(t, r.stored("ok"))
 	first.Value = []byte("third")
 	acked(t, r.dial(), first)
 	require.Len(t, r.stored("ok"), 1)
@@ -110,11 +114,11 @@ func TestRefusedEvents(t *testing.T) {
 	c := r.dial()
 	sized := func(subject string, size int) event.Event {
 		e := to(subject)
-		msg, _, _ := message(sink.Session{RelayID: "relay"}, &e, false, 100000)
+		msg, _, _ := message(sink.Session{RelayID: "relay"}, &e, "", 100000)
 		e.Value = make([]byte, size-msg.Size()+len(subject)+len(e.Value))
 		return e
 	}
-	acked(t, c, sized("ok", 100000), sized("small", 1000), to("ok."+strings.Repeat("a", maxSubject-3)), to("ok", header("a", strings.Repeat("a", 65400))))
+	acked(t, c, sized("ok", 100000), sized("small", 1000), to("ok."+strings.Repeat("a", maxSubject-3)), to("ok", header("a", strings.Repeat("a", 65300))))
 	refused(t, c, sized("ok", 100001), event.TooLarge, "100001 bytes.*max_payload")
 	refused(t, c, sized("small", 1001), event.TooLarge, "1001 bytes.*max_msg_size")
 	refused(t, c, to("ok", header("a", strings.Repeat("a", 65536))), event.TooLarge, "headers")
@@ -133,7 +137,7 @@ func TestHeadersThatNATSWouldRejectOrObey(t *testing.T) {
 		to("ok", header("", "x"), header("a b", "x"), header("a:b", "x"), header("a\r\nb", "x"), header("é", "x")))
 	stored := r.stored("ok")
 	require.Len(t, stored, 4, "nothing was rolled up")
-	for i, want := range []string{"", "Status=404", "Nats-Rollup=all", "=x&a+b=x&a%3Ab=x&a%0D%0Ab=x&%C3%A9=x"} {
+	for i, want := range []string{"Status=404", "Status=404", "Nats-Rollup=all", "=x&a+b=x&a%3Ab=x&a%0D%0Ab=x&%C3%A9=x"} {
 		require.Equal(t, want, stored[i].Header.Get("walpost-headers"))
 	}
 }
@@ -169,7 +173,7 @@ func TestStreamsThatTakeNothing(t *testing.T) {
 	refused(t, c, to("late"), event.UnavailableTopic, "no_ack")
 	r.stream(config{Name: "late"})
 	acked(t, c, e)
-	require.Equal(t, string(e.ID), r.stored("late")[2].Header.Get("Nats-Msg-Id"))
+	require.Regexp(t, "^"+string(e.ID), r.stored("late")[2].Header.Get("Nats-Msg-Id"))
 	r.stream(config{Name: "late", Sealed: true})
 	refused(t, c, to("late"), event.UnavailableTopic, "sealed")
 	r.stream(config{Name: "counter", AllowMsgCounter: true})
@@ -211,7 +215,7 @@ func TestPermissions(t *testing.T) {
 	require.Contains(t, driver.Examine(t, cfg, to("ok")), "warning jetstream: JetStream cannot be asked")
 	require.Contains(t, driver.Examine(t, at("deaf:p@"+r.Addr())), "subscribe to _INBOX.>")
 
-	// A duplicate that may not be read is sent again.
+	// Telling events apart takes no permission.
 	twins := []event.Event{to("ok"), to("ok")}
 	twins[1].ID, twins[1].Table = twins[0].ID, 2
 	acked(t, c, twins...)
@@ -247,7 +251,6 @@ func TestAStreamThatIsDownIsNotMissing(t *testing.T) {
 			return err
 		}))
 	}
-	// Replicas have a refusal of their own for an id that is in flight.
 	twins := []event.Event{to("three.a"), to("three.b")}
 	twins[1].ID = twins[0].ID
 	deliver := func(events ...event.Event) error {
@@ -307,7 +310,7 @@ func TestExamine(t *testing.T) {
 	report := driver.Examine(t, at(r.Addr()), append(sample, to("absent"), to("a b"))...)
 	for _, want := range []string{
 		"ok connection: NATS 2.", "ok topic: plain goes to stream plain", "warning stream: plain has 1 replica",
-		"fault stream: memory is kept in memory", "fault stream: async acknowledges before", "fault stream: interest has interest retention and no consumer",
+		"fault stream: memory is kept in memory", "fault stream: async acknowledges before", `fault topic: stream "interest" has interest retention and no consumer`,
 		"warning stream: capped deletes its oldest", "capped deletes events after 1h", `fault topic: stream "mute" never acknowledges`,
 		"max_msg_size", `fault topic: no stream takes subject "absent"`, `"a b" is not a legal subject`,
 	} {

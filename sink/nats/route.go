@@ -13,9 +13,10 @@ import (
 
 // The calls of JetStream's API that walpost makes. Each only reads.
 const (
-	apiNames   = "$JS.API.STREAM.NAMES"
-	apiInfo    = "$JS.API.STREAM.INFO."
-	apiMessage = "$JS.API.STREAM.MSG.GET."
+	apiPrefix    = "$JS.API."
+	apiNames     = apiPrefix + "STREAM.NAMES"
+	apiInfo      = apiPrefix + "STREAM.INFO."
+	apiConsumers = apiPrefix + "CONSUMER.LIST."
 )
 
 const (
@@ -25,10 +26,9 @@ const (
 
 // route is what JetStream says of a subject.
 type route struct {
-	stream    string // "" if there is none, or it is not known
-	config    *jetstream.StreamConfig
-	consumers int
-	err       error // why stream or config is not known
+	stream string // "" if there is none, or it is not known
+	config *jetstream.StreamConfig
+	err    error // why stream or config is not known
 }
 
 // findRoutes fills in the routes, whose keys are subjects.
@@ -48,9 +48,7 @@ func (c *client) findRoutes(ctx context.Context, routes map[string]*route) {
 	for stream, routes := range byStream {
 		infos = append(infos, question{apiInfo + stream, "", func(r *request) {
 			for _, to := range routes {
-				if to.config, to.err = r.Config, apiFault(apiInfo+stream, r.err); r.State != nil {
-					to.consumers = r.State.Consumers
-				}
+				to.config, to.err = r.Config, apiFault(apiInfo+stream, r.err)
 			}
 		}})
 	}

@@ -17,13 +17,16 @@ import (
 // rows are deleted. Content does not tell them apart either, since a row can return
 // to what it was. Leaving a part out could lose an event; putting one too many in
 // only lets a duplicate through.
-func Fingerprint(s sink.Session, e *event.Event) string {
+func Fingerprint(s sink.Session, e *event.Event) string { return SaltedFingerprint(s, e, "") }
+
+// SaltedFingerprint is a Fingerprint that also differs with the salt.
+func SaltedFingerprint(s sink.Session, e *event.Event, salt string) string {
 	var room [1024]byte
 	b := appendVersion(room[:0], e)
 	b = binary.AppendUvarint(b, uint64(e.Table))
 	b = binary.AppendUvarint(b, uint64(len(e.Value)))
 	b = part(part(part(b, s.RelayID), s.Replay), e.Topic)
-	b = part(part(b, e.ID), e.Key)
+	b = part(part(part(b, e.ID), e.Key), salt)
 	for _, h := range e.Headers {
 		b = part(part(b, h.Key), h.Value)
 	}

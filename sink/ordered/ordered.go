@@ -27,7 +27,7 @@ var (
 // Open returns the opener of b's sinks, which deliver at least once.
 func Open(b Broker) sink.Opener {
 	return func(s sink.Session) (sink.Sink, error) {
-		return &session{broker: b, Session: s, lines: newLines()}, nil
+		return &session{broker: b, Session: s, lines: newLines(), unverified: unverified{topics: map[string]struct{}{}}}, nil
 	}
 }
 
@@ -48,6 +48,8 @@ type session struct {
 	sink.Session
 	broker Broker
 	lines  lines
+
+	unverified unverified
 
 	sending atomic.Bool
 
@@ -81,15 +83,18 @@ func (s *session) Send(ctx context.Context, events []*event.Event) error {
 	s.lines.fill(events)
 	defer func() { s.lines.events = nil }()
 	for tries := 1; ; tries++ {
-		wave := s.lines.cut()
-		if len(wave) == 0 {
+		var err error
+		switch done := s.lines.done(); {
+		case s.unverified.due(done):
+			err = s.verify(ctx)
+		case done:
 			return nil
-		}
-		err := s.publish(ctx, wave)
-		if answered := s.lines.settle(); answered {
-			tries = 0
-		} else {
-			err = cmp.Or(err, errSkipped)
+		default:
+			var answered bool
+			answered, err = s.publish(ctx)
+			if answered {
+				tries = 0
+			}
 		}
 		if err == nil {
 			continue
@@ -100,7 +105,24 @@ func (s *session) Send(ctx context.Context, events []*event.Event) error {
 	}
 }
 
-func (s *session) publish(ctx context.Context, wave []Message) error {
+// publish sends the next wave, and reports whether the broker answered for any of it.
+func (s *session) publish(ctx context.Context) (answered bool, err error) {
+	wave := s.lines.cut()
+	err = s.call(ctx, func(ctx context.Context, client Client) error {
+		err := client.Publish(ctx, wave)
+		if _, ok := client.(Verifier); ok {
+			s.unverified.add(wave)
+		}
+		return err
+	})
+	if !s.lines.settle() {
+		return false, cmp.Or(err, errSkipped)
+	}
+	return true, err
+}
+
+// call uses the connection, and gives it up if that fails or takes too long.
+func (s *session) call(ctx context.Context, use func(context.Context, Client) error) error {
 	client, err := s.connect(ctx)
 	if err != nil {
 		return err
@@ -109,7 +131,7 @@ func (s *session) publish(ctx context.Context, wave []Message) error {
 	defer cancel()
 	// Closing ends a write that no context can interrupt.
 	defer context.AfterFunc(ctx, func() { s.drop(client) })()
-	err = s.Watch(ctx, func(context.Context) error { return errSilent }, func() error { return client.Publish(ctx, wave) })
+	err = s.Watch(ctx, func(context.Context) error { return errSilent }, func() error { return use(ctx, client) })
 	if err != nil {
 		s.drop(client)
 	}

@@ -47,7 +47,9 @@ func (l *lines) fill(events []*event.Event) {
 	}
 }
 
-// cut returns the head of every line. It is empty when all are done.
+func (l *lines) done() bool { return len(l.heads) == 0 }
+
+// cut returns the head of every line.
 func (l *lines) cut() []Message {
 	clear(l.wave)
 	l.wave = l.wave[:0]
@@ -70,15 +72,41 @@ func (l *lines) settle() (answered bool) {
 		if m.Refusal != nil {
 			l.parkBehind(i)
 		}
-		for i = l.next[i]; i != 0; i = l.next[i] {
-			if l.events[i].Refusal == nil {
-				heads = append(heads, i)
-				break
-			}
-		}
+		heads = l.appendNext(heads, i)
 	}
 	l.heads = heads
 	return answered
+}
+
+// appendNext appends the first event behind i that is not refused, if there is one.
+func (l *lines) appendNext(heads []int, i int) []int {
+	for i = l.next[i]; i != 0; i = l.next[i] {
+		if l.events[i].Refusal == nil {
+			return append(heads, i)
+		}
+	}
+	return heads
+}
+
+// refuseTopics refuses every event of these topics, whether or not it has been sent.
+func (l *lines) refuseTopics(refusals map[string]*event.Refusal) {
+	if len(refusals) == 0 {
+		return
+	}
+	for _, e := range l.events {
+		if e.Refusal == nil {
+			e.Refusal = refusals[e.Topic]
+		}
+	}
+	heads := l.heads[:0]
+	for _, i := range l.heads {
+		if l.events[i].Refusal == nil {
+			heads = append(heads, i)
+		} else {
+			heads = l.appendNext(heads, i)
+		}
+	}
+	l.heads = heads
 }
 
 func (l *lines) parkBehind(i int) {

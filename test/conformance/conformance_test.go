@@ -52,6 +52,8 @@ var cases = []struct {
 	{name: "null-topic", run: nullTopic},
 	{name: "missing", run: missingDestination},
 	{name: "serial-ids", run: serialIDs},
+	{name: "unsubscribed", run: unsubscribed, only: "rabbitmq nats"},
+	{name: "sourced", run: sourcedStreams, only: "nats"},
 	{name: "versions-polled", run: polledVersions},
 	{name: "versions-streamed", run: streamedVersions, only: "nats sqs"},
 	{name: "versions-backfilled", run: backfilledVersions, only: "nats sqs"},

@@ -3,7 +3,6 @@
 package conformance
 
 import (
-	"context"
 	"strings"
 
 	"github.com/stretchr/testify/require"
@@ -93,10 +92,7 @@ func killedInTheTable(flags ...string) func(*rig) {
 	return func(r *rig) {
 		r.commit(r.topic, strings.Fields(strings.Repeat("a ", r.rate/2))...)
 		relay := r.startRelay(flags...)
-		r.must(testbed.Until(r.Context(), "the first events", func(ctx context.Context) (bool, error) {
-			n, err := r.server.Count(ctx, r.topic)
-			return n > 0, err
-		}))
+		r.awaitCount(r.topic, 1)
 		relay.Kill()
 		r.verifyAfterKill(r.startRelay(flags...))
 	}

@@ -130,6 +130,14 @@ func (r *rig) awaitMetric(relay *testbed.Relay, name string, least int) {
 	r.must(relay.WaitMetric(r.Context(), name, func(v float64) bool { return v >= float64(least) }))
 }
 
+func (r *rig) awaitCount(topic string, least int64) {
+	r.Helper()
+	r.must(testbed.Until(r.Context(), fmt.Sprintf("%d messages in %s", least, topic), func(ctx context.Context) (bool, error) {
+		n, err := r.server.Count(ctx, topic)
+		return n >= least, err
+	}))
+}
+
 // read returns a topic's new messages, and shows them to the audit.
 func (r *rig) read(topic string) []brokers.Message {
 	r.Helper()
