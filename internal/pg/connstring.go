@@ -32,7 +32,8 @@ var (
 var (
 	// pastedBefore finds what is copied along with a string: a command, or the name of its variable or property.
 	pastedBefore = regexp.MustCompile(`(?i)^(?:(?:export|psql)\s+|(?:\w*(?:url|uri|dsn)|connectionstrings[\w:]+)\s*(?:=|:\s))`)
-	namedURL     = regexp.MustCompile(`^[\w.-]+\s*(?:=|:\s)\s*(["']?(?:jdbc:|r2dbcs?:|postgres(?:ql)?://)\S*)\s*$`)
+	namedURL     = regexp.MustCompile(`^[\w.-]+\s*(?:=|:\s)\s*(["']?(?:jdbc:|r2dbcs?:|postg[\w+]*://)\S*)\s*$`)
+	namedPairs   = regexp.MustCompile(`^[A-Z][A-Z\d]*_\w+=(["']?(?i:pgsql:|(?:host|server|user(?: id|name)?|dbname|database)=))`)
 	quoted       = regexp.MustCompile(`^(?s:"(.*)"|'(.*)'|“(.*)”|‘(.*)’|` + "`(.*)`" + `)\s*$`)
 
 	anyURL      = regexp.MustCompile(`(?s)^([A-Za-z][\w+.:-]*)://(.*)`)
@@ -69,6 +70,10 @@ func split(text string) (connString, error) {
 		return connString{settings: settings}, err
 	}
 	settings, err := splitKeywords(text)
+	// The padding of a password in base64 makes it look like a pair.
+	if len(settings) == 1 && !settings[0].known() && strings.Trim(settings[0].value, "=") == "" {
+		return connString{}, errUnreadable
+	}
 	return connString{settings: settings, libpq: true}, err
 }
 
@@ -81,6 +86,8 @@ func unwrap(text string) string {
 			text = pastedBefore.ReplaceAllString(text, "")
 		case namedURL.MatchString(text):
 			text = namedURL.ReplaceAllString(text, "$1")
+		case namedPairs.MatchString(text):
+			text = namedPairs.ReplaceAllString(text, "$1")
 		case quoted.MatchString(text):
 			text = quoted.ReplaceAllString(text, "$1$2$3$4$5")
 		default:

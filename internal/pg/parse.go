@@ -22,8 +22,8 @@ var (
 	hostName   = regexp.MustCompile(`^[\w.-]+$`)
 	// strayPassword finds a password, or a whole connection string, in a setting that is logged or sent in clear.
 	strayPassword = regexp.MustCompile(`(?i)(password|passwd|pwd)\s*=|://[^/]*:.*@`)
-	// straySettings finds settings that have run into a name, as in postgres://host/shop&sslmode=require.
-	straySettings = regexp.MustCompile(`[;&?\s]\w[\w ]*=`)
+	// straySettings finds a URL or settings that have run into a name, as in postgres://host/shop&sslmode=require.
+	straySettings = regexp.MustCompile(`[;&?\s]\w[\w ]*=|://`)
 )
 
 // parseAny reads the connection string of any framework. With none, the PG* variables say it all.

@@ -39,7 +39,7 @@ var spellings = map[string][]string{
 var verbatim = strings.Fields(`connect_timeout target_session_attrs service servicefile sslcertmode krbspn krbsrvname
 	min_protocol_version max_protocol_version
 	datestyle geqo intervalstyle jit role seed timezone xmlbinary xmloption
-	session_authorization ssl_renegotiation_limit`)
+	client_encoding session_authorization ssl_renegotiation_limit`)
 
 // driverOnly matches the keys of what tunes another program's driver or pool. None says where to connect, or how safely.
 var driverOnly = regexp.MustCompile(`^(?:` + strings.Join(strings.Fields(`
@@ -140,6 +140,8 @@ func (c connString) translateSetting(s setting) ([]setting, bool) {
 	case "":
 	case "ssl", "sslmode":
 		return nil, true // sslMode reads them together
+	case "host":
+		return []setting{{name, strings.ReplaceAll(s.value, ", ", ",")}}, true
 	case "hostaddr":
 		return []setting{{"host", s.value}}, !c.hasHost()
 	case "schema":
@@ -174,7 +176,8 @@ func (c connString) unsupported(i int) error {
 	if c.mayBePassword(i) {
 		return fmt.Errorf("%s is not one that walpost can use: remove it; %s", afterPassword, escapePassword)
 	}
-	if !plainName.MatchString(name) {
+	// With nothing in it that is known, the text may be a secret and no connection string at all.
+	if !plainName.MatchString(name) || c.address == "" && !slices.ContainsFunc(c.settings, setting.known) {
 		return errUnreadable
 	}
 	return fmt.Errorf("--database-url has a setting %q that walpost cannot use as it is given: remove it, or say it in libpq's terms, "+

@@ -80,7 +80,7 @@ func TestFrameworksConnectionStrings(t *testing.T) {
 			"User ID=u; Password='pw'; Server=h:5433; Database=db; Pooling=true; Maximum Pool Size=20; Include Error Detail=true;",
 			`"` + plain + `"`, "'" + pairs + "'", "“" + plain + "”", "\uFEFF " + plain + " \r\n", "psql '" + plain + "'",
 			"DATABASE_URL=" + plain, `export DATABASE_URL="` + plain + "\"\r\n", "spring.datasource.url=" + jdbc, "url: " + plain,
-			"ConnectionStrings__Shop=" + dotnet,
+			"ConnectionStrings__Shop=" + dotnet, "CONNECTION_STRING=" + dotnet, `PG_CONN="` + pairs + `"`, "DB=postgresql+psycopg" + at,
 		},
 		"disable": {"postgresql+asyncpg" + at + "?ssl=disable", "ecto" + at + "?ssl=false", plain + "?ssl=true&sslmode=disable"},
 		"require": {
@@ -114,7 +114,9 @@ func TestFrameworksConnectionStrings(t *testing.T) {
 		"jdbc:postgresql://a:1,b:2/db?user=u@srv&password=a+b%2B==": "u@srv:a b+==@a:1,b:2/db prefer",
 		`Host=a:1, b;Port=2;Username=u;Password="a;""b"`:            `u:a;"b@a:1,b:2/default prefer`,
 		"postgresql+asyncpg://u:a+b#c?d@/db?host=/run/postgresql":   "u:a+b#c?d@/run/postgresql:1/db disable",
-		"hostaddr=::1 password=a;b=c":                               "default:a;b=c@::1:1/default prefer",
+		"host='a, b'": "default:@a:1,b:1/default prefer",
+		"postgresql+psycopg2://h?client_encoding=utf8": "default:@h:1/default prefer client_encoding=utf8",
+		"hostaddr=::1 password=a;b=c":                  "default:a;b=c@::1:1/default prefer",
 	} {
 		cfg, err := parseAny(text)
 		require.NoError(t, err, text)
@@ -137,6 +139,7 @@ func TestConnectionStringsThatAreRefused(t *testing.T) {
 			"u:hush@h/db?sslmode=disable", "postgres:/u:hush@h/db?a=b", "jdbc:postgresql:db?password=hush", "psql -h h -U u",
 			plain + "&sslmode=require", plain + "?schema=a?sslmode=require", plain + "?a_b=c\nPASSWORD=hush", "postgres://h/db;pwd=hush",
 			"host=h dbname='" + plain + "'", "Database=db;Username=u", "host=h password='hush", "host=h password=a hush",
+			"hush=", "hush_A1==", "DB_PASSWORD=hush=", "DB_HOST=h DB_PASS=hush", "db=mysql://h/db",
 		},
 		"follows the password": {"jdbc:postgresql://h/db?password=a&hush=b", "Host=h;Password=a;hush_a=b", "host=h password=a hush=b"},
 		"ssl is invalid":       {plain + "?ssl=hush"},
@@ -147,7 +150,7 @@ func TestConnectionStringsThatAreRefused(t *testing.T) {
 		`"targetServerType"`:   {"jdbc:postgresql://h/db?targetServerType=secondary"},
 		`"defaultSchema"`:      {"jdbc:postgresql://h/db?defaultSchema=a"},
 		`"hostaddr"`:           {"host=h hostaddr=127.0.0.1"},
-		`"DB_HOST"`:            {"DB_HOST=h DB_PASS=hush"},
+		`"DB_HOST"`:            {"DB_HOST=h dbname=db"},
 		`"auth_token"`:         {plain + "?auth_token=hush"},
 		`"pool"`:               {"host=h pool=5;sslmode=require"},
 	} {
@@ -218,7 +221,7 @@ func FuzzLibpqStringsKeepTheirMeaning(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, value string) {
-		if strings.ContainsAny(value, "=@?\r\n") || strings.TrimSpace(value) != strings.Trim(value, " ") {
+		if strings.ContainsAny(value, "=@/?\r\n") || strings.TrimSpace(value) != strings.Trim(value, " ") {
 			return // these can spell the mistakes that only the translation notices
 		}
 		for _, form := range []string{
@@ -226,6 +229,9 @@ func FuzzLibpqStringsKeepTheirMeaning(f *testing.F) {
 			"password=%s", "host=h user='%s' work_mem = 8MB", "dbname=%s",
 		} {
 			text := fmt.Sprintf(form, value)
+			if strings.HasPrefix(text, "postgres") {
+				text = strings.TrimSpace(text) // which pgx would take for part of a name
+			}
 			want, err := parse(text)
 			if err != nil {
 				continue
