@@ -19,8 +19,8 @@ type variable struct {
 	password bool
 	// sqlName is set if double quotes in the value mean what they do in SQL.
 	sqlName bool
-	// mayBeEmpty is set if an empty value selects something, so that leaving it out would select more.
-	mayBeEmpty bool
+	// anyText is set if spaces or an empty value select something, so that leaving it out would select more.
+	anyText bool
 }
 
 // variables returns those of every command's flags, and the passwords, which have no flag.
@@ -30,9 +30,9 @@ func variables(model *kong.Application) []variable {
 		for _, flag := range slices.Concat(command.AllFlags(false)...) {
 			for _, name := range flag.Envs {
 				all = append(all, variable{
-					name:       name,
-					sqlName:    flag.Name == "table" || flag.Name == "archive-table",
-					mayBeEmpty: flag.Target.Type() == reflect.TypeFor[*string](),
+					name:    name,
+					sqlName: flag.Name == "table" || flag.Name == "archive-table",
+					anyText: flag.Target.Type() == reflect.TypeFor[*string](),
 				})
 			}
 		}
@@ -53,7 +53,7 @@ func cleanEnvironment(known []variable) error {
 		switch {
 		case err != nil:
 			faults = append(faults, err)
-		case value == "" && !v.mayBeEmpty:
+		case value == "" && !v.anyText:
 			faults = append(faults, os.Unsetenv(v.name))
 		default:
 			faults = append(faults, os.Setenv(v.name, value))
@@ -67,11 +67,14 @@ var (
 	comment  = regexp.MustCompile(`^[^'"]*\s#|^("[^"]*"|'[^']*')\s+#`)
 )
 
-// clean removes what a file of variables leaves in a value: a line end, and the quotes that `docker --env-file` keeps.
+// clean removes what a file of variables leaves in a value: a line end, and the spaces and quotes that `docker --env-file` keeps.
 func (v variable) clean(value string) (string, error) {
 	value = strings.TrimRight(value, "\r\n")
 	if !v.password && comment.MatchString(value) {
 		return "", fmt.Errorf("%s has a # comment after its value, which would count as part of it: move the comment to a line of its own", v.name)
+	}
+	if !v.password && !v.anyText {
+		value = strings.TrimSpace(value)
 	}
 	m := inQuotes.FindStringSubmatch(value)
 	if m == nil {

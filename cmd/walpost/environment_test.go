@@ -66,7 +66,7 @@ func TestOtherProgramsVariablesDoNoHarm(t *testing.T) {
 func TestVariablesAsFilesLeaveThem(t *testing.T) {
 	known := variables(newParser(t.Context()).Model)
 	for name, value := range map[string]string{
-		"TOPIC": "\"orders\"\r", "PUBLISHED_VALUE": "'sent'", "BROKERS": `"a:1,b:2"`, "MAX_ATTEMPTS": "3\r", "TABLE": `"Orders"`,
+		"TOPIC": "\"orders\"\r", "PUBLISHED_VALUE": "'sent'", "BROKERS": `"a:1,b:2"`, "MAX_ATTEMPTS": "3  \r", "TABLE": `"Orders"`,
 		"ARCHIVE_TABLE": "'old.outbox'", "RETENTION": `"7d"`, "COLUMN": `key="a #1"`, "KAFKA_PASSWORD": " a #b\r",
 		"MAX_PARKED": "", "HEADER": `""`, "KEY_FORMAT": "\r", "KAFKA_TLS": "", "HTTP_ADDR": "", "DATABASE_URL": "", "KEY": "",
 	} {

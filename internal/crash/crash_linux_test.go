@@ -74,13 +74,13 @@ func crashBy(how string) {
 }
 
 // crashed runs a process that crashes, and returns how it ended and what it printed.
-func crashed(t *testing.T, how string, attr *syscall.SysProcAttr) (syscall.WaitStatus, string) {
+func crashed(t *testing.T, how string) (syscall.WaitStatus, string) {
 	t.Helper()
 	binary, err := os.Executable()
 	require.NoError(t, err)
 	cmd := exec.CommandContext(t.Context(), binary)
 	cmd.Env = []string{howVariable + "=" + how, "GOMAXPROCS=4"}
-	cmd.Dir, cmd.SysProcAttr = t.TempDir(), attr
+	cmd.Dir = t.TempDir()
 	require.NoError(t, os.Chmod(cmd.Dir, 0o777))
 	out, err := cmd.CombinedOutput()
 	require.NotNil(t, cmd.ProcessState, err)
@@ -92,7 +92,7 @@ func TestACrashAbortsWithATraceAndNoCore(t *testing.T) {
 		"panic": "panic: in another goroutine", "memory": "out of memory", "map": "concurrent map writes", "stack": "stack overflow",
 	} {
 		t.Run(how, func(t *testing.T) {
-			status, out := crashed(t, how, nil)
+			status, out := crashed(t, how)
 			require.Equal(t, syscall.SIGABRT, status.Signal(), "exit %d\n%s", status.ExitStatus(), out)
 			require.False(t, status.CoreDump())
 			for _, text := range []string{cause, "crash.crashBy", "dumpable: 0", "process_open_fds", "process_resident_memory_bytes"} {

@@ -7,14 +7,18 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
+// blankEnd leaves the spaces on the last line of text, which may be part of a password.
+var blankEnd = regexp.MustCompile(`[\r\n]\s*$`)
+
 // Read returns the text of the file that flag names, less what an editor adds: a
-// byte order mark and final line ends.
+// byte order mark and final line ends or blank lines.
 // An error never shows path, which by a common slip is the secret itself.
 func Read(flag, path string) (string, error) {
 	data, err := os.ReadFile(path)
@@ -29,7 +33,7 @@ func Read(flag, path string) (string, error) {
 	if err != nil || strings.Contains(text, "\x00") {
 		return "", fmt.Errorf("%s is not text: save it as UTF-8", flag)
 	}
-	text = strings.TrimRight(text, "\r\n")
+	text = blankEnd.ReplaceAllString(text, "")
 	if text == "" {
 		return "", fmt.Errorf("%s is empty: give a regular file that holds the value", flag)
 	}
