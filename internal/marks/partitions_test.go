@@ -267,3 +267,15 @@ func TestManyTablesTakeFewLocks(t *testing.T) {
 		require.Zero(t, r.Count(fmt.Sprintf("outbox%d WHERE sent_at IS NULL", i+1)))
 	}
 }
+
+func TestAPartitionThatIsDetachedDuringACopyRepeatsNoRow(t *testing.T) {
+	small := testbed.NewPostgres(t, testbed.PostgresOptions{Settings: testbed.SmallLockTable()})
+	r, _ := newPartitionedRig(t, small, partitionings()["range with a default"])
+	var snapshot string
+	exporter := r.Hold("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+	require.NoError(t, exporter.QueryRow(t.Context(), "SELECT pg_export_snapshot()").Scan(&snapshot))
+	r.Do("ALTER TABLE outbox DETACH PARTITION p20")
+	counts, err := table.Copy(t.Context(), r.Conn, table.Temporary(), snapshot, []table.Source{{Mapping: r.m}})
+	require.NoError(t, err)
+	require.EqualValues(t, partitionedRows-3, counts.Selected)
+}

@@ -71,11 +71,16 @@ func New(ctx context.Context, conn *pg.Conn, m *decode.Mapping, keep time.Durati
 				return err
 			}
 		}
+		if err := table.CheckScannable(ctx, tx, m.Table); err != nil {
+			return err
+		}
 		columns, err := p.archived(ctx, tx)
 		if err != nil {
 			return err
 		}
-		return table.Rehearse(ctx, tx, m.Table, p.grants, func(where string) []string { return []string{p.statement(where, where, columns)} })
+		return table.Rehearse(ctx, tx, m.Table, p.grants, func(where string) []string {
+			return []string{p.statement(where, where, columns)}
+		})
 	})
 	if err != nil {
 		return nil, err
@@ -178,14 +183,15 @@ func (p *Purger) beginVisit(ctx context.Context) error {
 	if !ok {
 		return nil
 	}
-	parts, err := pg.Get(ctx, p.conn, func(ctx context.Context, q pg.Querier) ([]table.Part, error) {
-		return table.PartsOf(ctx, q, p.m.Table, p.plan.reaching(span))
+	p.visit = visit{span: span, wait: math.MaxInt64}
+	return table.Turn(ctx, p.conn, "", func(tx pgx.Tx) error {
+		parts, err := table.PartsOf(ctx, tx, p.m.Table, p.plan.reaching(span))
+		if err != nil {
+			return err
+		}
+		p.visit.parts = parts
+		return nil
 	})
-	if err != nil {
-		return err
-	}
-	p.visit = visit{span: span, parts: parts, wait: math.MaxInt64}
-	return nil
 }
 
 // purge removes a batch from some pages of a part, and returns how soon more can be due there.

@@ -106,8 +106,12 @@ func typicalParts(ctx context.Context, q pg.Querier, t decode.Table) ([]Part, er
 	var typical []*relation
 	seen := map[string]bool{}
 	for _, leaf := range l.leaves {
-		if !seen[leaf.identity] {
-			seen[leaf.identity], typical = true, append(typical, leaf)
+		var identity string
+		for _, r := range leaf.ancestry() {
+			identity += r.identity + ";"
+		}
+		if !seen[identity] {
+			seen[identity], typical = true, append(typical, leaf)
 		}
 	}
 	parts := slices.DeleteFunc(l.parts(typical), func(p Part) bool { return p.direct })

@@ -190,13 +190,16 @@ func (p Part) Within(ctx context.Context, q pg.Querier, filter string, args ...a
 // constraintsOf returns the condition that a row belongs in one of the partitions, and
 // locks them. It leaves out any that has been dropped or detached.
 func (l *layout) constraintsOf(ctx context.Context, q pg.Querier, leaves []*relation) (string, error) {
+	if len(leaves) == 1 && len(l.leaves) == 1 {
+		return "true", nil // a default partition with no sibling has no constraint
+	}
 	oids := make([]uint32, len(leaves))
 	for i, leaf := range leaves {
 		oids[i] = leaf.oid
 	}
-	// The root has no constraint, and neither has a default partition with no sibling.
-	rows, _ := q.Query(ctx, `SELECT coalesce(pg_get_partition_constraintdef(oid), 'true') FROM pg_class
-		WHERE oid = ANY ($1) AND (relispartition OR oid = $2)`, oids, l.root.oid)
+	// Unlike the catalog's tables, these functions see past the transaction's snapshot.
+	rows, _ := q.Query(ctx, `SELECT coalesce(pg_get_partition_constraintdef(o), 'false') FROM unnest($1::oid[]) o
+		WHERE pg_partition_root(o) = $2::oid`, oids, l.root.oid)
 	constraints, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	return anyOf(constraints), err
 }

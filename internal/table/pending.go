@@ -63,6 +63,9 @@ func AdvisePolling(ctx context.Context, conn *pg.Conn, m *decode.Mapping) (advic
 	}
 	var waits, plan string
 	err = reading(ctx, conn, "", m.Table, func(tx pgx.Tx) (err error) {
+		if err := CheckScannable(ctx, tx, m.Table); err != nil {
+			return err
+		}
 		if waits, err = indexable(ctx, tx, m); err != nil {
 			return err
 		}

@@ -57,7 +57,12 @@ type snapshot struct {
 // NewPoller returns a poller for the slot's relay. The Shape must be from before
 // the table was described.
 func NewPoller(ctx context.Context, conn *pg.Conn, slot string, m *decode.Mapping, shape string, feed *event.Feed) (*Poller, error) {
-	waits, err := pg.Get(ctx, conn, func(ctx context.Context, q pg.Querier) (string, error) { return indexable(ctx, q, m) })
+	waits, err := pg.Get(ctx, conn, func(ctx context.Context, q pg.Querier) (string, error) {
+		if err := CheckScannable(ctx, q, m.Table); err != nil {
+			return "", err
+		}
+		return indexable(ctx, q, m)
+	})
 	if err != nil {
 		return nil, err
 	}
