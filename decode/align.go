@@ -6,6 +6,7 @@ import "slices"
 // or after a change to the table.
 type layout struct {
 	cols      []Column
+	current   []Column       // the table's
 	places    map[string]int // by the name in the mapping
 	strangers []Column       // in the rows, and not to be found in the mapping's table
 }
@@ -21,7 +22,7 @@ type shape struct {
 // many columns between two that match, with or without the table's dropped ones,
 // those are the same columns.
 func align(t Table, cols []Column, s shape) layout {
-	l := layout{cols: cols, places: map[string]int{}}
+	l := layout{cols: cols, current: t.Columns, places: map[string]int{}}
 	for i, c := range cols {
 		if indexOf(t.Columns, c.Name) >= 0 {
 			l.places[c.Name] = i
@@ -74,8 +75,8 @@ func (l *layout) rename(lost []Column, first int) {
 	}
 }
 
-// find returns the place of c, or absent. If c has a role and is not in the
-// rows, a column that the mapping does not know may have had that role.
+// find returns the place of c, or absent. If c has a role and is not in the rows,
+// they may have it under an earlier name.
 func (l *layout) find(c Column, role Role) int {
 	if place, ok := l.places[c.Name]; ok {
 		return place
@@ -83,7 +84,7 @@ func (l *layout) find(c Column, role Role) int {
 	if indexOf(l.strangers, c.Name) >= 0 { // since dropped
 		return indexOf(l.cols, c.Name)
 	}
-	if best, _ := candidates(role, l.strangers); len(best) == 1 {
+	if best, _ := candidates(role, l.strangers); len(best) == 1 && indexOf(l.current, c.Name) >= 0 {
 		return indexOf(l.cols, best[0].Name)
 	}
 	return absent

@@ -57,10 +57,10 @@ func TestRemap(t *testing.T) {
 	before := mustMap(t, "id:pk aggregate_id kind payload tenant state:default='new':present=sent",
 		Options{Topic: "{tenant}", Headers: []string{"t=tenant"}, Columns: []string{"version=none"}})
 	m := before.Remap(table("renamed", "a:pk b - c d e:default='new' key topic headers:jsonb aggregate_version:int8"))
-	require.Equal(t, "id=a key=b payload=c headers=headers published=e", m.String())
+	require.Equal(t, "id=a key=b payload=c published=e", m.String())
 	require.Equal(t, "sent", m.Markers[0].Done)
 	e := record(t, m, row{"a": "1", "b": "k", "c": "v", "d": "x", "key": "no", "topic": "no", "headers": `{"h": 1}`})
 	require.Equal(t, "x", e.Topic)
-	require.Equal(t, []string{"id=1", "t=x", "h=1"}, headersOf(e))
+	require.Equal(t, []string{"id=1", "t=x"}, headersOf(e))
 	require.Equal(t, "id=id key=aggregate_id event_type=kind payload=payload published=state", before.String())
 }

@@ -1,6 +1,8 @@
 package decode
 
 import (
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"example.com/walpost/event"
 )
 
@@ -10,11 +12,15 @@ const absent = -1
 // Binding makes events of rows with one list of columns. It has scratch space,
 // so only one goroutine may use it.
 type Binding struct {
-	table    uint32
-	idPrefix string // of an id made from the row's key
-	timeline int32
+	table       uint32
+	tableName   string // leads an id made from the row's key
+	idQualifier string
+	timeline    int32
 
 	id, key, payload, members field
+	headerNames, headerValues field
+	hstore                    bool        // members is one
+	types                     *pgtype.Map // nil unless headers come from arrays
 	keyEncoder, valueEncoder  encoder
 	row                       []int
 	topic                     []boundPart
@@ -25,6 +31,7 @@ type Binding struct {
 	names   interner
 	scratch []byte
 	out     []event.Header
+	fixed   int // how many of out the row's own headers cannot replace
 }
 
 // field is where a column stands in a row, and what it holds there.
@@ -58,13 +65,18 @@ func (m *Mapping) Bind(cols []Column) (*Binding, error) { return m.bind(cols, sh
 
 func (m *Mapping) bind(cols []Column, s shape) (*Binding, error) {
 	r := binder{Mapping: m, layout: align(m.Table, cols, s)}
-	b := &Binding{table: m.Table.OID, idPrefix: m.Table.String(), names: interner{}}
+	b := &Binding{table: m.Table.OID, tableName: m.Table.String(), idQualifier: m.idQualifier(), names: interner{}}
 	b.id, b.members = r.role(ID), r.role(Headers)
+	b.hstore = b.members.place != absent && m.roles[Headers].isHstore() && cols[b.members.place].Type == m.roles[Headers].Type
+	b.headerNames, b.headerValues = r.role(HeaderNames), r.role(HeaderValues)
+	if b.headerNames.place != absent {
+		b.types = pgtype.NewMap()
+	}
 	b.key, b.keyEncoder = r.encoded(Key)
 	b.payload, b.valueEncoder = r.encoded(Payload)
 	b.row, b.topic, b.headers = r.rowKey(), r.topicParts(), r.columnHeaders()
 	for i, c := range cols {
-		if isTrace(c) {
+		if m.passesTrace(c) {
 			b.traces = append(b.traces, boundHeader{field: r.field(i), name: squash(c.Name)})
 			if b.members.place == i {
 				b.members.place = absent
@@ -97,9 +109,6 @@ func (r *binder) field(place int) field {
 func (r *binder) role(role Role) field {
 	if c, ok := r.roles[role]; ok {
 		return r.field(r.find(c, role))
-	}
-	if c, ok := r.newcomer(role, r.strangers); ok {
-		return r.field(indexOf(r.cols, c.Name))
 	}
 	return r.field(absent)
 }

@@ -16,11 +16,20 @@ type cloudEvents struct {
 	eventType, created                        field
 }
 
+// cloudSource is ce_source, which with the id must be unique. Databases on two servers
+// can have the same name, so ids that are not UUIDs need the relay's id as well.
+func (m *Mapping) cloudSource() string {
+	source := url.URL{Path: path.Join("/", m.settings.Source, m.Table.Schema, m.Table.Name)}
+	if id, _ := m.Column(ID); !id.is(uuidKind) && !m.settings.KeepIDs {
+		source.Host = m.settings.SourceID
+	}
+	return source.String()
+}
+
 func (r *binder) cloudEvents(b *Binding) *cloudEvents {
-	source := url.URL{Path: path.Join("/", r.settings.Source, r.Table.Schema, r.Table.Name)}
 	c := &cloudEvents{
 		version:     []byte("1.0"),
-		source:      []byte(source.EscapedPath()),
+		source:      []byte(r.cloudSource()),
 		defaultType: []byte(r.Table.Name),
 		eventType:   r.role(EventType),
 		created:     r.role(CreatedAt),

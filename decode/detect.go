@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // A rule recognises a role's column by its type and its whole, squashed name.
@@ -53,6 +55,9 @@ var rules = []rule{
 	{Headers, textKind | jsonKind, whole(ofEvent + `meta(data)?(json)?`)},
 	{Headers, textKind | jsonKind, whole(`context`)},
 
+	{HeaderNames, textArrayKind, whole(ofEvent + `header(keys|names)`)},
+	{HeaderValues, textArrayKind, whole(ofEvent + `headervalues`)},
+
 	{Topic, textKind, whole(`(` + ofEvent + `|target|destination)topic(name)?`)},
 	{Topic, textKind, whole(`destination(name)?`)},
 
@@ -74,7 +79,7 @@ var (
 	aggregateID  = whole(`(aggregate|entity|stream)(root)?(id|identifier|uuid)`)
 	delayName    = whole(`(available|scheduled?|scheduledfor|deliver|send|publish|process|run|visible|due|enqueue)` +
 		`(at|after|time|for)(utc)?|notbefore|delayuntil`)
-	headerArrays = whole(ofEvent + `header(s|keys|values)`)
+	headerArrays = whole(ofEvent + `headers`)
 )
 
 func named(cols []Column, name *regexp.Regexp, kinds kind) []Column {
@@ -98,7 +103,7 @@ func candidates(role Role, cols []Column) (best, rest []Column) {
 
 // detect fills a role that the user did not choose.
 func (m *mapper) detect(role Role) {
-	best, rest := candidates(role, m.free())
+	best, rest := candidates(role, m.detectable(role))
 	switch role {
 	case ID:
 		best = m.idCandidates(best, rest)
@@ -128,6 +133,9 @@ func (m *mapper) detect(role Role) {
 		cause := "no column is named like a payload"
 		if unfit := named(m.free(), rules[0].name, anyKind); len(unfit) > 0 {
 			cause = fmt.Sprintf("%s is %s, and only json, jsonb, text or bytea is taken for a payload", quoteName(unfit[0].Name), unfit[0].SQLType)
+			if unfit[0].Type == pgtype.OIDOID {
+				cause += " (walpost does not read large objects)"
+			}
 		}
 		m.problem("%s; pass %s%s", cause, m.flag(role, "NAME"), m.suggest(textKind|jsonKind|bytesKind))
 	}

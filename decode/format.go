@@ -51,7 +51,7 @@ func (m *Mapping) encoder(role Role, inRows, c Column) (encoder, error) {
 	if role == Key {
 		e.format, flag = m.settings.keyFormat, "--key-format"
 	}
-	if e.format != raw && inRows.is(timeKind|otherKind) {
+	if e.format != raw && inRows.is(timeKind|textArrayKind|otherKind) {
 		return e, fmt.Errorf("%s cannot write %s as Debezium would: the JSON formats take text, enum, uuid, json, "+
 			"integer, boolean and bytea columns; pass %s raw", flag, quoteName(c.Name), flag)
 	}

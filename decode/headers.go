@@ -2,15 +2,14 @@ package decode
 
 import (
 	"bytes"
-	"encoding/hex"
 	"encoding/json"
-	"unicode/utf16"
-	"unicode/utf8"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"example.com/walpost/event"
 )
-
-const jsonSpace = " \t\r\n"
 
 func hasHeader(headers []event.Header, name string) bool {
 	for i := range headers {
@@ -28,111 +27,152 @@ func (b *Binding) addOnce(name string, value []byte) {
 	}
 }
 
-// addMembers spreads the headers column. A string member gives its text, null a
-// null value, and any other its JSON. What is not a JSON object goes whole into
-// one header, so that nothing is lost.
-func (b *Binding) addMembers(batch *event.Batch, column []byte, k kind) {
+// addMembers spreads the headers column. What it cannot spread goes whole into one
+// header, so that nothing is lost.
+func (b *Binding) addMembers(batch *event.Batch, column []byte) {
 	text := bytes.Trim(column, jsonSpace)
 	switch string(text) {
 	case "", "null", "{}", "[]":
 		return
 	}
-	if text[0] != '{' || k != jsonKind && !json.Valid(text) {
-		b.addOnce(string(Headers), batch.Copy(column))
-		return
+	b.fixed = len(b.out)
+	var spread bool
+	switch {
+	case b.hstore:
+		spread = b.spreadHstore(batch, text)
+	case b.members.kind == jsonKind || json.Valid(text):
+		spread = b.spreadJSON(batch.Copy(text))
 	}
-	fixed := len(b.out)
-	for rest := batch.Copy(text)[1:]; ; {
+	if !spread {
+		b.out = b.out[:b.fixed]
+		b.addOnce(string(Headers), batch.Copy(column))
+	}
+}
+
+// addMember adds one of the row's own headers, whose name may repeat.
+func (b *Binding) addMember(name string, value []byte) {
+	if !hasHeader(b.out[:b.fixed], name) {
+		b.out = append(b.out, event.Header{Key: name, Value: value})
+	}
+}
+
+// addJSONMember gives a string's text, no value for null, and any other value's JSON.
+func (b *Binding) addJSONMember(name, value []byte) {
+	if value[0] == 'n' {
+		value = nil
+	}
+	b.addMember(b.names.get(unquote(name)), unquote(value))
+}
+
+// spreadJSON reports whether text is a collection of headers. It unescapes text in place.
+func (b *Binding) spreadJSON(text []byte) bool {
+	if text[0] == '"' { // an application that encodes its headers, and whose driver does so again
+		text = bytes.Trim(unquote(text), jsonSpace)
+		if !json.Valid(text) {
+			return false
+		}
+	}
+	switch text[0] {
+	case '{':
+		b.spreadObject(text)
+		return true
+	case '[':
+		return b.spreadArray(text)
+	}
+	return false
+}
+
+func (b *Binding) spreadObject(object []byte) {
+	for rest := object[1:]; ; {
 		var name, value []byte
 		name, rest = nextJSON(rest)
 		value, rest = nextJSON(rest)
 		if len(value) == 0 {
 			return
 		}
-		h := event.Header{Key: b.names.get(unquote(name)), Value: unquote(value)}
-		if value[0] == 'n' {
-			h.Value = nil
+		b.addJSONMember(name, value)
+	}
+}
+
+// spreadArray reads a list of headers, as Kafka's clients have them.
+func (b *Binding) spreadArray(array []byte) bool {
+	for rest := array[1:]; ; {
+		var element []byte
+		element, rest = nextJSON(rest)
+		if len(element) == 0 {
+			return true
 		}
-		if !hasHeader(b.out[:fixed], h.Key) {
-			b.out = append(b.out, h)
+		if !b.spreadElement(element) {
+			return false
 		}
 	}
 }
 
-// nextJSON cuts the next name or value off the inside of a valid object. On
-// anything else it stays within bounds.
-func nextJSON(s []byte) (token, rest []byte) {
-	s = bytes.TrimLeft(s, jsonSpace+",:")
-	depth := 0
-	for i := 0; i < len(s); i++ {
-		switch s[i] {
-		case '"':
-			for i++; i < len(s) && s[i] != '"'; i++ {
-				if s[i] == '\\' {
-					i++
-				}
-			}
-		case '{', '[':
-			depth++
-		case '}', ']':
-			if depth--; depth < 0 {
-				return s[:i:i], s[i:]
-			}
-		case ',', ':', ' ', '\t', '\r', '\n':
-			if depth == 0 {
-				return s[:i:i], s[i:]
-			}
+// spreadElement reads ["tenant", "a"], {"key": "tenant", "value": "a"} or {"tenant": "a"}.
+func (b *Binding) spreadElement(element []byte) bool {
+	if element[0] != '[' && element[0] != '{' {
+		return false
+	}
+	var parts [5][]byte
+	count, rest := 0, element[1:]
+	for ; count < len(parts); count++ {
+		parts[count], rest = nextJSON(rest)
+		if len(parts[count]) == 0 {
+			break
 		}
 	}
-	return nil, nil
+	isName := func(i int) bool {
+		return bytes.EqualFold(parts[i], []byte(`"key"`)) || bytes.EqualFold(parts[i], []byte(`"name"`))
+	}
+	isValue := func(i int) bool { return bytes.EqualFold(parts[i], []byte(`"value"`)) }
+	var name, value []byte
+	switch isObject := element[0] == '{'; {
+	case count == 2 && (!isObject || !isName(0)):
+		name, value = parts[0], parts[1]
+	case count == 4 && isObject && isName(0) && isValue(2):
+		name, value = parts[1], parts[3]
+	case count == 4 && isObject && isValue(0) && isName(2):
+		name, value = parts[3], parts[1]
+	}
+	if len(name) == 0 || name[0] != '"' {
+		return false
+	}
+	b.addJSONMember(name, value)
+	return true
 }
 
-// unquote turns a JSON string into its text, in place. Other values stay as they are.
-func unquote(token []byte) []byte {
-	if len(token) < 2 || token[0] != '"' {
-		return token
+func (b *Binding) spreadHstore(batch *event.Batch, text []byte) bool {
+	var members pgtype.Hstore
+	if members.Scan(string(text)) != nil {
+		return false
 	}
-	return unescape(token[1 : len(token)-1])
+	for _, name := range slices.Sorted(maps.Keys(members)) {
+		b.addMember(name, copyText(batch, members[name]))
+	}
+	return true
 }
 
-// unescape resolves in place the backslash escapes that JSON and Java's
-// properties files share.
-func unescape(s []byte) []byte {
-	first := bytes.IndexByte(s, '\\')
-	if first < 0 {
-		return s[:len(s):len(s)]
+// addHeaderArrays pairs an array of names with one of values. If they do not pair up,
+// each goes whole into one header.
+func (b *Binding) addHeaderArrays(batch *event.Batch, nameArray, valueArray []byte) {
+	b.fixed = len(b.out)
+	var names []string
+	var values []*string
+	namesErr := b.types.Scan(pgtype.TextArrayOID, pgtype.TextFormatCode, nameArray, &names)
+	valuesErr := b.types.Scan(pgtype.TextArrayOID, pgtype.TextFormatCode, valueArray, &values)
+	if namesErr != nil || valuesErr != nil || len(names) != len(values) {
+		b.addOnce(string(HeaderNames), batch.Copy(nameArray))
+		b.addOnce(string(HeaderValues), batch.Copy(valueArray))
+		return
 	}
-	out := s[:first]
-	for s = s[first:]; len(s) > 0; {
-		if r, ok := codeUnit(s); ok {
-			s = s[6:]
-			if low, ok := codeUnit(s); ok && utf16.DecodeRune(r, low) != utf8.RuneError {
-				r, s = utf16.DecodeRune(r, low), s[6:]
-			}
-			out = utf8.AppendRune(out, r)
-			continue
-		}
-		c := s[0]
-		if s = s[1:]; c == '\\' && len(s) > 0 {
-			c, s = s[0], s[1:]
-			if i := bytes.IndexByte([]byte(escapeLetters), c); i >= 0 {
-				c = escapedBytes[i]
-			}
-		}
-		out = append(out, c)
+	for i, name := range names {
+		b.addMember(name, copyText(batch, values[i]))
 	}
-	return out[:len(out):len(out)]
 }
 
-// The characters that JSON escapes with a letter.
-const escapeLetters, escapedBytes = `bfnrt"\`, "\b\f\n\r\t\"\\"
-
-// codeUnit reads a leading \uXXXX.
-func codeUnit(s []byte) (rune, bool) {
-	var unit [2]byte
-	if len(s) < 6 || s[0] != '\\' || s[1] != 'u' {
-		return 0, false
+func copyText(batch *event.Batch, text *string) []byte {
+	if text == nil {
+		return nil
 	}
-	_, err := hex.Decode(unit[:], s[2:6])
-	return rune(unit[0])<<8 | rune(unit[1]), err == nil
+	return append(batch.Alloc(len(*text))[:0], *text...)
 }

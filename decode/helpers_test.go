@@ -42,6 +42,10 @@ func table(name, columns string) Table {
 				c.Unique, c.Indexed = true, true
 			case "indexed":
 				c.Indexed = true
+			case "predicate":
+				c.InPredicate = true
+			case "hstore":
+				c.Type, c.SQLType = firstUserOID+1, "public.hstore"
 			case "serial":
 				c.Serial = true
 			case "generated":

@@ -33,16 +33,16 @@ func MapGone(t Table, o Options) (*Mapping, error) {
 
 func (s settings) mapTables(tables []Table, p problems) ([]*Mapping, error) {
 	mappings := make([]*Mapping, len(tables))
+	mappers := make([]*mapper, len(tables))
 	for i, t := range tables {
-		m := mapper{
-			Mapping:   &Mapping{Table: t, settings: s, roles: map[Role]Column{}, chosen: map[Role][]Column{}, flagged: map[Role]bool{}},
-			all:       tables,
-			problems:  &p,
-			unsettled: map[Role]bool{},
+		mappings[i] = &Mapping{
+			Table: t, settings: s, several: len(tables) > 1,
+			roles: map[Role]Column{}, chosen: map[Role][]Column{}, flagged: map[Role]bool{},
 		}
-		m.run()
-		mappings[i] = m.Mapping
+		mappers[i] = &mapper{Mapping: mappings[i], all: tables, memory: s.memoryOf(t), problems: &p, unsettled: map[Role]bool{}}
+		mappers[i].run()
 	}
+	qualifyIDs(mappers)
 	return mappings, p.err()
 }
 
@@ -50,13 +50,20 @@ func (s settings) mapTables(tables []Table, p problems) ([]*Mapping, error) {
 type mapper struct {
 	*Mapping
 	all       []Table
+	memory    Memory
 	problems  *problems
 	unsettled map[Role]bool // already reported, so that nothing is said twice
 }
 
 func (m *mapper) run() {
+	m.recallColumns()
 	for _, role := range roles() {
 		m.choose(role)
+	}
+	for _, role := range roles() {
+		if !m.flagged[role] {
+			m.recall(role)
+		}
 	}
 	if reason, ok := envelope(m.Table); ok && m.chosen[Payload] == nil {
 		m.problem("it looks like the table of %s, so its rows are not the records that consumers expect; "+
@@ -69,6 +76,7 @@ func (m *mapper) run() {
 			m.detect(role)
 		}
 	}
+	m.dropDoubtfulFailureColumns()
 	m.mapMarkers()
 	if _, chosen := m.chosen[Key]; !chosen && !m.unsettled[Key] && m.roles[Key].Name == "" {
 		m.problem("no column is named like a key, and only events with the same key stay in order; pass %s%s, or %s for no order",
@@ -87,7 +95,6 @@ func (m *mapper) choose(role Role) {
 		choices = filter(m.settings.choices, func(c choice) bool { return c.role == role && len(c.table) == 0 })
 	}
 	if len(choices) == 0 {
-		m.recall(role)
 		return
 	}
 	m.flagged[role] = true
@@ -127,6 +134,14 @@ func (m *mapper) free() []Column {
 	})
 }
 
+// detectable returns the free columns that detection may give the role to.
+func (m *mapper) detectable(role Role) []Column {
+	if onlyOrders(role) && !m.settings.CloudEvents { // ce_time publishes the creation time
+		return m.free()
+	}
+	return filter(m.free(), m.isOriginal)
+}
+
 func (m *mapper) mapHeaders() {
 	for _, h := range m.settings.headers {
 		column, ok := lookUp(m.Table.Columns, h.column.Name)
@@ -152,8 +167,13 @@ func (m *mapper) check() {
 		role  Role
 		kinds kind
 		what  string
-	}{{Headers, textKind | jsonKind, "json, jsonb or text"}, {CreatedAt, timeKind | integerKind, "a timestamp, or an integer that counts from 1970"}} {
-		if c, ok := m.roles[need.role]; ok && !c.is(need.kinds) {
+	}{
+		{Headers, textKind | jsonKind, "json, jsonb, hstore or text"},
+		{HeaderNames, textArrayKind, "text[]"},
+		{HeaderValues, textArrayKind, "text[]"},
+		{CreatedAt, timeKind | integerKind, "a timestamp, or an integer that counts from 1970"},
+	} {
+		if c, ok := m.Column(need.role); ok && !c.is(need.kinds) {
 			m.problem("%s is %s, but the %s column must be %s; pass another, or %s",
 				quoteName(c.Name), c.SQLType, need.role, need.what, m.flag(need.role, none))
 		}
@@ -168,8 +188,9 @@ func (m *mapper) check() {
 	if delays := named(m.free(), delayName, timeKind); len(delays) > 0 {
 		m.warn("events are sent when they commit, whatever %s says", joinNames(delays, " or "))
 	}
-	if arrays := named(m.free(), headerArrays, otherKind); len(arrays) > 0 {
-		m.warn("no headers are taken from %s: only a JSON object is spread into headers", joinNames(arrays, " or "))
+	if arrays := named(m.free(), headerArrays, textArrayKind|otherKind); len(arrays) > 0 && !m.flagged[Headers] {
+		m.warn("no headers are taken from %s, whose type does not say how names and values pair up; --header NAME=%s sends it whole",
+			joinNames(arrays, " or "), quoteName(arrays[0].Name))
 	}
 }
 
@@ -189,14 +210,6 @@ func (m *mapper) suggest(kinds kind) string {
 		return ""
 	}
 	return " (perhaps " + joinNames(cols, ", ") + ")"
-}
-
-// flag spells the --column that gives role to name in this table.
-func (m *mapper) flag(role Role, name string) string {
-	if len(m.all) > 1 {
-		return fmt.Sprintf("--column %s.%s=%s", m.Table, role, name)
-	}
-	return fmt.Sprintf("--column %s=%s", role, name)
 }
 
 func (m *mapper) problem(format string, args ...any) {

@@ -187,7 +187,7 @@ func TestWarnings(t *testing.T) {
 		"event_type":                "rather than type",
 		"partition_key":             "rather than aggregateid",
 		"available_at:timestamp":    "whatever available_at says",
-		"kafka_header_keys:_text":   "no headers are taken",
+		"kafka_headers:_text":       "no headers are taken",
 		"published_at:int8":         "not taken for a marker",
 		"status:default='pending'!": `status = "published"`,
 	} {

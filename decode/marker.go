@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -40,18 +41,51 @@ func waitsAsNull(c Column) bool {
 	return !c.NotNull && (c.Default == "" || strings.HasPrefix(c.Default, "NULL"))
 }
 
+// detectMarkers returns one marker of each sort that the table has.
+func (m *mapper) detectMarkers() []Column {
+	var cols []Column
+	for _, group := range markerCandidates(m.detectable(Published)) {
+		if len(group) > 1 {
+			m.problem("%s could each say that a row is published; name every marker to set, as in %s, or pass %s",
+				joinNames(group, " and "), m.flag(Published, joinNames(group, ",")), m.flag(Published, none))
+			continue
+		}
+		cols = append(cols, group[0])
+	}
+	return cols
+}
+
+// evidentMarkers returns those of the markers that no flag names which may be used,
+// and asks about the others.
+func (m *mapper) evidentMarkers(cols []Column, recalled bool) []Column {
+	m.markersEvident = len(cols) == 0 || recalled && m.memory.MarkersEvident
+	if m.markersEvident {
+		return cols
+	}
+	doubtful := m.doubtful(cols)
+	m.markersEvident = len(doubtful) == 0
+	rest := filter(cols, func(c Column) bool { return indexOf(doubtful, c.Name) < 0 })
+	switch {
+	case m.markersEvident, recalled && m.settings.Unmarked: // a relay that writes no marker carries on
+		return cols
+	case m.settings.KeepRows:
+		m.markersEvident = true
+		return rest
+	}
+	m.problem("%s is named like a marker, but nothing else shows that it tells whether an event was sent, and it may be the application's own; "+
+		"if walpost is to go by it and overwrite it, pass %s; if not, pass %s",
+		joinNames(doubtful, " or "), m.flag(Published, joinNames(cols, ",")), m.flag(Published, cmp.Or(joinNames(rest, ","), none)))
+	return cols
+}
+
 func (m *mapper) mapMarkers() {
 	cols, chosen := m.chosen[Published]
 	before := len(*m.problems)
-	if !chosen {
-		for _, group := range markerCandidates(m.free()) {
-			if len(group) > 1 {
-				m.problem("%s could each say that a row is published; name every marker to set, as in %s, or pass %s",
-					joinNames(group, " and "), m.flag(Published, joinNames(group, ",")), m.flag(Published, none))
-				continue
-			}
-			cols = append(cols, group[0])
-		}
+	if !chosen && !m.unsettled[Published] {
+		cols = m.detectMarkers()
+	}
+	if !m.flagged[Published] {
+		cols = m.evidentMarkers(cols, chosen)
 	}
 	hasStatus := slices.ContainsFunc(cols, func(c Column) bool { return c.is(textKind | integerKind) })
 	for _, c := range cols {

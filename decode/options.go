@@ -26,7 +26,13 @@ type Options struct {
 	CloudEvents                  bool
 	Source                       string   // leads ce_source: the database's name
 	Memories                     []Memory // of the last run
+	SourceID                     string   // tells that database from others of its name; may be empty
+	KeepIDs                      bool     // ids are never qualified
+	Adopting                     bool     // this first run takes over another program's slot, and keeps its ids
+	Adopted                      bool     // an earlier one did
 	Unmarked                     bool     // markers are read, but never set
+	KeepRows                     bool     // rows are not deleted either
+	MustMark                     bool     // the user has said that there is a marker
 	AnyTopic                     bool     // Kafka's rule for names does not apply
 }
 

@@ -2,9 +2,7 @@ package decode
 
 import (
 	"bytes"
-	"encoding/base64"
 	"encoding/hex"
-	"strconv"
 
 	"example.com/walpost/event"
 )
@@ -33,7 +31,10 @@ func (b *Binding) Append(batch *event.Batch, values [][]byte, o event.Origin) {
 	for _, h := range b.traces {
 		b.addTrace(batch, h.name, h.of(values))
 	}
-	b.addMembers(batch, b.members.of(values), b.members.kind)
+	b.addMembers(batch, b.members.of(values))
+	if b.types != nil {
+		b.addHeaderArrays(batch, b.headerNames.of(values), b.headerValues.of(values))
+	}
 	if b.cloud != nil {
 		b.addCloudContext(batch, values, o)
 	}
@@ -74,36 +75,6 @@ func (b *Binding) rowKey(batch *event.Batch, values [][]byte) []byte {
 		row = append(row, values[place]...)
 	}
 	return row
-}
-
-// eventID is the id column, else the table's name and the row's key, else the
-// row's place in the WAL.
-func (b *Binding) eventID(batch *event.Batch, values [][]byte, row []byte, o event.Origin) []byte {
-	id := b.scratch[:0]
-	switch v := b.id.of(values); {
-	case v != nil && b.id.kind == bytesKind:
-		raw := rawBytes(batch, v, bytesKind) // ids are typed and stored as text; Debezium's choice is base64
-		return base64.StdEncoding.AppendEncode(batch.Alloc(base64.StdEncoding.EncodedLen(len(raw)))[:0], raw)
-	case v != nil:
-		return batch.Copy(v)
-	case row != nil:
-		id = append(append(id, b.idPrefix...), ':')
-		for _, c := range row {
-			switch c {
-			case event.RowSeparator:
-				c = ':'
-			case ':', '\\':
-				id = append(id, '\\')
-			}
-			id = append(id, c)
-		}
-	default:
-		id = append(strconv.AppendInt(id, int64(b.timeline), 10), ':')
-		id = append(strconv.AppendUint(id, uint64(o.Commit), 10), ':')
-		id = strconv.AppendInt(id, o.Index, 10)
-	}
-	b.scratch = id
-	return batch.Copy(id)
 }
 
 func (b *Binding) topicName(batch *event.Batch, values [][]byte) string {

@@ -76,18 +76,42 @@ func TestHeadersColumn(t *testing.T) {
 		`{"\u0069d": "x", "event_type": "y", "a": 1, "a": 2}`:  {"a=1", "a=2"},
 		`{"\ud83d\ude00\n": "\ud83dx\/\\"}`:                    {"😀\n=\ufffdx/\\"},
 		`[{"key": "a"}]`:                                       {`headers=[{"key": "a"}]`},
-		`{"a": 1`:                                              {`headers={"a": 1`},
-		`a=b`:                                                  {"headers=a=b"},
-		`null`:                                                 {},
-		`{ }`:                                                  {},
-		``:                                                     {},
+		`[{"key": "a", "value": "b"}, {"Value": 2, "Name": "n"}, {"key": "z", "value": null}, {"key": "a", "value": "\u00e9"}]`: {"a=b", "n=2", "z is null", "a=é"},
+		`[["a", "b"], {"c": {"d": 1}}, ["id", "x"]]`:            {"a=b", `c={"d": 1}`},
+		`"{\"a\": \"b\\n\"}"`:                                   {"a=b\n"},
+		`"[[\"a\", 1]]"`:                                        {"a=1"},
+		`[["a\n", "b"], "c"]`:                                   {`headers=[["a\n", "b"], "c"]`},
+		`[{"key": "a", "value": "Yg==", "encoding": "base64"}]`: {`headers=[{"key": "a", "value": "Yg==", "encoding": "base64"}]`},
+		`[[1, 2]]`: {`headers=[[1, 2]]`},
+		`"text"`:   {`headers="text"`},
+		`""`:       {`headers=""`},
+		`{"a": 1`:  {`headers={"a": 1`},
+		`a=b`:      {"headers=a=b"},
+		`null`:     {},
+		`{ }`:      {},
+		``:         {},
 	} {
 		got := headersOf(record(t, m, row{"id": "1", "type": "T", "headers": text}))
 		require.Equal(t, append([]string{"id=1", "event_type=T"}, want...), got, text)
 	}
 }
 
+func TestHeadersOfOtherTypes(t *testing.T) {
+	m := mustMap(t, "id key payload headers:hstore", Options{})
+	got := record(t, m, row{"id": "1", "headers": `"b"=>"x\"y", "a"=>NULL, "id"=>"2"`})
+	require.Equal(t, []string{"id=1", "a is null", `b=x"y`}, headersOf(got))
+
+	m = mustMap(t, "id key payload header_keys:_text header_values:_varchar", Options{})
+	got = record(t, m, row{"id": "1", "header_keys": `{a,"b c",id,e}`, "header_values": `{NULL,"x,y",2,""}`})
+	require.Equal(t, []string{"id=1", "a is null", "b c=x,y", "e="}, headersOf(got))
+	got = record(t, m, row{"id": "1", "header_keys": `{a,b}`, "header_values": `{x}`})
+	require.Equal(t, []string{"id=1", "header_names={a,b}", "header_values={x}"}, headersOf(got))
+	require.Equal(t, []string{"id=1"}, headersOf(record(t, m, row{"id": "1"})))
+}
+
 func FuzzHeadersColumn(f *testing.F) {
+	f.Add(`[{"key": "a", "value": "b"}, ["c", null]]`)
+	f.Add(`"{\"a\": 1}"`)
 	f.Add(`{"a": "b\u00e9\ud83d\ude00", "n": [1, {"x": "]"}], "z": null}`)
 	f.Add("traceparent=a\\\n  b\n#c\\\n")
 	asText := mustMap(f, "id key payload headers", Options{})

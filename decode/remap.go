@@ -3,8 +3,8 @@ package decode
 import "slices"
 
 // Remap carries the mapping over to t, a later description of the same table.
-// Roles follow their columns through renames. A new column may add a header,
-// but never changes a record's id, key, value or topic. The marker's values stay.
+// Roles follow their columns through renames. A new column gets no role, and the
+// marker's values stay.
 //
 // A dropped column keeps its role: the stream may still hold rows that have it,
 // and Bind refuses those that do not.
@@ -13,16 +13,12 @@ func (m *Mapping) Remap(t Table) *Mapping {
 	next.Table, next.roles = t, map[Role]Column{}
 	next.topic, next.headers, next.Markers = slices.Clone(m.topic), slices.Clone(m.headers), slices.Clone(m.Markers)
 
-	added := filter(t.Columns, func(c Column) bool {
-		_, known := successor(c, m.Table.Columns)
-		return !known && !c.Generated
-	})
-	for _, r := range roles() {
-		if old, ok := m.roles[r]; ok {
-			next.roles[r], _ = successor(old, t.Columns)
-		} else if c, ok := m.newcomer(r, added); ok {
-			next.roles[r] = c
-		}
+	next.original = slices.Clone(m.original)
+	for role, old := range m.roles {
+		next.roles[role], _ = successor(old, t.Columns)
+	}
+	for i, old := range m.original {
+		next.original[i], _ = successor(old, t.Columns)
 	}
 	for i, p := range m.topic {
 		next.topic[i].column, _ = successor(p.column, t.Columns)
@@ -48,18 +44,6 @@ func successor(c Column, cols []Column) (Column, bool) {
 		return c, false
 	}
 	return cols[i], true
-}
-
-// newcomer finds among cols, which the mapping does not know, the column for an
-// empty role that only adds headers.
-func (m *Mapping) newcomer(r Role, cols []Column) (Column, bool) {
-	if _, chosen := m.chosen[r]; chosen || !slices.Contains([]Role{EventType, AggregateType, Version, Headers}, r) {
-		return Column{}, false
-	}
-	if best, _ := candidates(r, cols); len(best) == 1 && (r != Version || m.countsAggregate(best[0])) {
-		return best[0], true
-	}
-	return Column{}, false
 }
 
 // keyByID addresses the rows of a table with no unique key by their indexed id.

@@ -33,7 +33,7 @@ func (c Column) DefaultValue() (string, bool) {
 func (m *mapper) statusValues(marker *Marker) {
 	c := marker.Column
 	seen, closed := c.values()
-	if was := m.memory(); m.settings.PublishedValue == "" && was.Status == c.Num && (!closed || slices.Contains(seen, was.Done)) {
+	if was := m.memory; m.settings.PublishedValue == "" && was.Status == c.Num && (!closed || slices.Contains(seen, was.Done)) {
 		m.settings.PublishedValue = was.Done // the rows that showed it may have been purged
 	}
 	marker.Waiting = m.waitingValues(c)

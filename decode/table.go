@@ -4,6 +4,7 @@ package decode
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -41,19 +42,20 @@ type Column struct {
 	NotNull bool
 
 	// The rest is known only to the catalog, and is zero in a Relation.
-	Num       int16    // attnum, which survives a rename
-	Default   string   // the expression, as Postgres prints it
-	Serial    bool     // filled from a sequence
-	Generated bool     // computed, and so absent from the WAL
-	Indexed   bool     // leads a complete B-tree or hash index
-	Unique    bool     // has a unique index to itself
-	Labels    []string // of an enum, in order
-	Checked   []string // of a status: the values that a CHECK lists
-	Present   []string // of a status: the values in a sample of the rows
+	Num         int16    // attnum, which survives a rename
+	Default     string   // the expression, as Postgres prints it
+	Serial      bool     // filled from a sequence
+	Generated   bool     // computed, and so absent from the WAL
+	Indexed     bool     // leads a complete B-tree or hash index
+	InPredicate bool     // of a partial index
+	Unique      bool     // has a unique index to itself
+	Labels      []string // of an enum, in order
+	Checked     []string // of a status: the values that a CHECK lists
+	Present     []string // of a status: the values in a sample of the rows
 }
 
 // kind is a set of the type families that the relay tells apart.
-type kind uint8
+type kind uint16
 
 const (
 	textKind kind = 1 << iota // also enums, and types of extensions such as citext
@@ -63,6 +65,7 @@ const (
 	boolKind
 	timeKind
 	uuidKind
+	textArrayKind
 	otherKind
 
 	anyKind    = ^kind(0)
@@ -90,11 +93,18 @@ func (c Column) kind() kind {
 		return timeKind
 	case pgtype.UUIDOID:
 		return uuidKind
+	case pgtype.TextArrayOID, pgtype.VarcharArrayOID:
+		return textArrayKind
 	}
 	if c.Type >= firstUserOID {
 		return textKind
 	}
 	return otherKind
+}
+
+// isHstore goes by the name, since an extension's type has no fixed OID.
+func (c Column) isHstore() bool {
+	return c.SQLType == "hstore" || strings.HasSuffix(c.SQLType, ".hstore")
 }
 
 // indexOf returns where the column with exactly this name stands, or -1.
@@ -113,6 +123,8 @@ const (
 	EventType     Role = "event_type"
 	Payload       Role = "payload"
 	Headers       Role = "headers"
+	HeaderNames   Role = "header_names"
+	HeaderValues  Role = "header_values"
 	Topic         Role = "topic"
 	Version       Role = "version"
 	Sequence      Role = "sequence"
@@ -125,7 +137,7 @@ const (
 
 func roles() []Role {
 	return []Role{
-		ID, Key, AggregateType, EventType, Payload, Headers, Topic, Version,
+		ID, Key, AggregateType, EventType, Payload, Headers, HeaderNames, HeaderValues, Topic, Version,
 		Sequence, CreatedAt, Published, Attempts, LastError, LastAttemptAt,
 	}
 }

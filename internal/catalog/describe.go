@@ -72,6 +72,7 @@ WITH RECURSIVE typed(attnum, oid, not_null, fallback) AS (
 SELECT a.attname::text, t.oid, format_type(a.atttypid, a.atttypmod), typed.not_null, a.attnum,
        coalesce(d.expr, typed.fallback, ''), a.attidentity <> '' OR coalesce(d.expr LIKE 'nextval(%', false), a.attgenerated <> '',
        i.indexed, i.is_unique,
+       EXISTS (SELECT FROM pg_index WHERE indrelid = $1 AND indpred::text LIKE '%:varattno ' || a.attnum || ' %'),
        (SELECT array_agg(enumlabel::text ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid)
 FROM typed JOIN pg_type t ON t.oid = typed.oid AND t.typtype <> 'd'
 JOIN pg_attribute a ON a.attrelid = $1 AND a.attnum = typed.attnum
@@ -87,7 +88,7 @@ func describeColumns(ctx context.Context, q pg.Querier, t *decode.Table) (err er
 	rows, _ := q.Query(ctx, columnsSQL, t.OID)
 	t.Columns, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (c decode.Column, err error) {
 		err = row.Scan(&c.Name, &c.Type, &c.SQLType, &c.NotNull, &c.Num,
-			&c.Default, &c.Serial, &c.Generated, &c.Indexed, &c.Unique, &c.Labels)
+			&c.Default, &c.Serial, &c.Generated, &c.Indexed, &c.Unique, &c.InPredicate, &c.Labels)
 		return c, err
 	})
 	for i := 0; i < len(t.Columns) && err == nil; i++ {
