@@ -82,7 +82,7 @@ func TestStoredFormats(t *testing.T) {
 		"pending_value":"0","backfill":"all","topic_required":true}`), &settings))
 	require.Equal(t, Settings{
 		Tables: []string{"t"}, Columns: []string{"key=k"}, Topic: "o", Headers: []string{"h=c"}, KeyFormat: "json", ValueFormat: "raw",
-		CloudEvents: true, Partitioner: "sarama", Sink: "nats", AfterPublish: "mark", PublishedValue: "1", PendingValue: "0", Backfill: "all", TopicRequired: true,
+		CloudEvents: "true", Partitioner: "sarama", Sink: "nats", AfterPublish: "mark", PublishedValue: "1", PendingValue: "0", Backfill: "all", TopicRequired: true,
 	}, settings)
 }
 

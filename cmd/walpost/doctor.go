@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"slices"
 	"time"
 
-	"github.com/alecthomas/kong"
 	"github.com/rs/zerolog"
 
+	"example.com/walpost/checkpoint"
 	"example.com/walpost/internal/doctor"
 	"example.com/walpost/sink/kafka"
 	"example.com/walpost/sink/ordered"
@@ -26,7 +24,7 @@ type doctorCmd struct {
 }
 
 func (*doctorCmd) Help() string {
-	return "Changes nothing, and exits 1 on a fault. It takes run's flags; with no Table or Record flag, those of the relay's last run. " +
+	return "Changes nothing, and exits 1 on a fault. It takes run's flags, and those of the relay's last run for any that are left out. " +
 		"--sample and --compare need only SELECT.\n\n" +
 		"Example:\n\n\twalpost doctor --database-url postgres://app@db/shop --brokers kafka:9092"
 }
@@ -38,17 +36,17 @@ func (c *doctorCmd) Validate() error {
 	return c.runCmd.Validate()
 }
 
-func (c *doctorCmd) Run(ctx context.Context, parsed *kong.Context) error {
+func (c *doctorCmd) Run(ctx context.Context) error {
 	database, slot, databaseErr := c.parse()
-	settings, settingsErr := c.settings(c.Sink)
-	broker, brokerErr := c.broker()
-	if err := errors.Join(databaseErr, settingsErr, brokerErr); err != nil {
-		return err
+	settings, settingsErr := c.settings()
+	if databaseErr != nil || settingsErr != nil {
+		_, brokerErr := c.broker(settings)
+		return errors.Join(databaseErr, settingsErr, brokerErr)
 	}
 	report, err := doctor.Examine(ctx, doctor.Config{
-		Database: database, Slot: slot, Publication: c.Publication, Settings: settings, Stored: !tableFlagGiven(parsed),
-		Adopt: c.Adopt, RecoverGaps: c.OnGap == "recover", Retention: time.Duration(c.Retention), ArchiveTable: c.ArchiveTable,
-		Broker: broker, Poll: c.polls(), StoredSource: c.Source == "",
+		Database: database, Slot: slot, Publication: c.Publication, Settings: settings,
+		Adopt: c.Adopt, RecoverGaps: c.OnGap == "recover", Retention: time.Duration(c.Retention), AllowLargeObjectIDs: c.AllowLargeObjectIDs,
+		BrokerOf: c.broker, Poll: c.polls(), StoredSource: c.Source == "",
 		Sample: c.Sample, Compare: c.Compare,
 	})
 	switch {
@@ -65,23 +63,14 @@ func (c *doctorCmd) Run(ctx context.Context, parsed *kong.Context) error {
 }
 
 // broker returns what doctor examines.
-func (c *doctorCmd) broker() (doctor.Broker, error) {
-	refused := errors.Join(c.unhonoured(c.exactlyOnce()), c.Sink.refuseKafkas(option{"--compare", c.Compare, "see the records with --sample"}))
-	if !c.Sink.isKafka() {
-		broker, err := c.other()
+func (c *doctorCmd) broker(s checkpoint.Settings) (doctor.Broker, error) {
+	f, exactlyOnce := c.of(s), s.Delivery == checkpoint.ExactlyOnce
+	refused := errors.Join(f.unhonoured(exactlyOnce), f.Sink.refuseKafkas(option{"--compare", c.Compare, "see the records with --sample"}))
+	if !f.Sink.isKafka() {
+		broker, err := f.other()
 		return doctor.Broker{Examine: ordered.Examiner(broker)}, errors.Join(refused, err)
 	}
-	cfg := c.kafkaConfig(c.Partitioner, c.exactlyOnce(), zerolog.Nop())
+	cfg := f.kafkaConfig(s.Partitioner, exactlyOnce, zerolog.Nop())
 	examiner, err := kafka.Examiner(cfg)
 	return doctor.Broker{Examine: examiner, Kafka: cfg}, errors.Join(refused, err)
-}
-
-// tableFlagGiven reports whether an argument or a variable sets any of the flags
-// that a relay stores.
-func tableFlagGiven(parsed *kong.Context) bool {
-	return slices.ContainsFunc(parsed.Flags(), func(f *kong.Flag) bool {
-		stored := f.Group != nil && (f.Group.Key == "Table" || f.Group.Key == "Record") && f.Name != "retention" && f.Name != "archive-table"
-		return stored && (slices.ContainsFunc(parsed.Path, func(p *kong.Path) bool { return p.Flag == f }) ||
-			slices.ContainsFunc(f.Envs, func(name string) bool { return os.Getenv(name) != "" }))
-	})
 }

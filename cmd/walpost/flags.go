@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -11,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"example.com/walpost/checkpoint"
+	"example.com/walpost/internal/exit"
 	"example.com/walpost/internal/outbox"
 	"example.com/walpost/internal/pg"
 	"example.com/walpost/internal/provision"
@@ -57,7 +59,7 @@ type publicationFlag struct {
 
 // tableFlags say how rows become records, and what then becomes of the rows.
 type tableFlags struct {
-	Table          names  `group:"Table" default:"outbox" placeholder:"NAME" help:"Outbox table, as SQL spells it. Repeatable. Default: outbox."`
+	Table          names  `group:"Table" placeholder:"NAME" help:"Outbox table, as SQL spells it. Repeatable. Default: outbox."`
 	Column         pairs  `group:"Table" placeholder:"ROLE=NAME" help:"Give a role to a column, or to none. Repeatable. Default: detected."`
 	Backfill       string `group:"Table" enum:",pending,all,none" default:"" placeholder:"pending|all|none" help:"Which existing rows a first run sends. Default: pending."`
 	AfterPublish   string `group:"Table" enum:",keep,mark,delete" default:"" placeholder:"keep|mark|delete" help:"What happens to a delivered row. Default: mark if the table has a marker, else keep."`
@@ -67,17 +69,38 @@ type tableFlags struct {
 
 	Topic       string `group:"Record" placeholder:"RULE" help:"Topic, with any {role}, {column} or {table}. Default: the topic column, else outbox.event.{aggregate_type}."`
 	Header      pairs  `group:"Record" placeholder:"NAME=COLUMN" help:"Add a column as a header. Repeatable."`
-	KeyFormat   string `group:"Record" enum:"raw,json,json-schema" default:"raw" help:"raw, or json or json-schema as Connect's JsonConverter writes them."`
-	ValueFormat string `group:"Record" enum:"raw,json,json-schema" default:"raw" help:"As --key-format, for the value."`
-	Cloudevents bool   `group:"Record" help:"Kafka: add the headers of CloudEvents' binary mode."`
-	Partitioner string `group:"Record" enum:"java,librdkafka,sarama" default:"java" help:"Kafka: whose hash picks a key's partition: java, librdkafka or sarama."`
+	KeyFormat   string `group:"Record" enum:",raw,json,json-schema" default:"" placeholder:"raw|json|json-schema" help:"raw, or json or json-schema as Connect's JsonConverter writes them. Default: raw."`
+	ValueFormat string `group:"Record" enum:",raw,json,json-schema" default:"" placeholder:"raw|json|json-schema" help:"As --key-format, for the value. Default: raw."`
+	Cloudevents *bool  `group:"Record" help:"Kafka: add the headers of CloudEvents' binary mode."`
+	Partitioner string `group:"Record" enum:",java,librdkafka,sarama" default:"" placeholder:"java|librdkafka|sarama" help:"Kafka: whose hash picks a key's partition. Default: java."`
+	KeepIDs     *bool  `group:"Record" name:"keep-ids" help:"Send ids as the tables hold them, even where two tables can have the same."`
+	Reset       names  `group:"Record" placeholder:"FLAG" help:"Go back to the default of a flag that the last run had, such as topic. Repeatable."`
 }
 
-func (f tableFlags) settings(sink sinkName) (checkpoint.Settings, error) {
+// settings returns the flags that are given. The others are empty.
+func (f tableFlags) settings(sink sinkName, database databaseFlags) (checkpoint.Settings, error) {
+	reset, resetErr := settingNames(f.Reset)
 	s := checkpoint.Settings{
 		Tables: f.Table, Columns: f.Column, Backfill: f.Backfill, AfterPublish: f.AfterPublish,
-		PublishedValue: f.PublishedValue, PendingValue: f.PendingValue, Topic: f.Topic, Headers: f.Header,
-		KeyFormat: f.KeyFormat, ValueFormat: f.ValueFormat, CloudEvents: f.Cloudevents, Partitioner: f.Partitioner, Sink: string(sink),
+		PublishedValue: f.PublishedValue, PendingValue: f.PendingValue, Topic: strings.TrimSpace(f.Topic), Headers: f.Header,
+		KeyFormat: f.KeyFormat, ValueFormat: f.ValueFormat, Partitioner: f.Partitioner, Sink: string(sink),
+		CloudEvents: checkpoint.NewSwitch(f.Cloudevents), KeepIDs: checkpoint.NewSwitch(f.KeepIDs),
+		NamedSlot: database.Slot != "", Reset: reset,
 	}
-	return s, errors.Join(outbox.Options(s, "").Validate(), sink.checkRule(f.Topic), sink.refuseKafkas(f.kafkaOnly()...))
+	return s, errors.Join(resetErr, outbox.Options(s, "").Validate(), sink.checkRule(f.Topic), sink.refuseKafkas(kafkaOnly(s)...))
+}
+
+// settingNames reads the values of --reset, each of which may be spelled as a flag or a variable.
+func settingNames(given []string) ([]string, error) {
+	known := checkpoint.SettingNames()
+	var reset []string
+	for _, text := range given {
+		name := strings.ReplaceAll(strings.ToLower(text), "_", "-")
+		name = strings.TrimPrefix(strings.TrimLeft(name, "-"), "walpost-")
+		if !slices.Contains(known, name) {
+			return nil, exit.Config("--reset %q: expected one of %s", text, strings.Join(known, ", "))
+		}
+		reset = append(reset, name)
+	}
+	return reset, nil
 }

@@ -46,10 +46,11 @@ func (c *replayCmd) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		last := row.Settings
-		row.Settings.Topic, row.Settings.Sink = cmp.Or(c.Topic, last.Topic), string(c.Sink)
-		opener, err := c.opener(row.Settings.Partitioner, false, db.Log, prometheus.NewRegistry())
-		if err := errors.Join(row.Settings.CheckSink(last), c.Sink.checkRule(c.Topic), err); err != nil {
+		given := checkpoint.Settings{Topic: c.Topic, Sink: string(c.Sink), Exchange: c.RabbitmqExchange}
+		row.Settings = given.Inherit(row.Settings)
+		broker := c.of(row.Settings)
+		opener, err := broker.opener(row.Settings.Partitioner, false, db.Log, prometheus.NewRegistry())
+		if err := errors.Join(broker.Sink.checkRule(c.Topic), err); err != nil {
 			return err
 		}
 		return replay.Replay{

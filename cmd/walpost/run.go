@@ -6,6 +6,7 @@ import (
 	"os"
 	"time"
 
+	"example.com/walpost/checkpoint"
 	"example.com/walpost/internal/console"
 	"example.com/walpost/internal/exit"
 	"example.com/walpost/internal/monitor"
@@ -22,12 +23,17 @@ type runCmd struct {
 	CatchUp string `group:"Postgres" enum:"sql,stream" default:"sql" help:"sql reads a backlog through temporary copies of the slot, where Postgres can spare them; stream never does."`
 	tableFlags
 	ArchiveTable string `group:"Table" placeholder:"NAME" help:"Move the rows that --retention purges to this table."`
+	largeObjectFlag
 	brokerFlags
-	Delivery    string `group:"Broker" enum:"at-least-once,exactly-once" default:"at-least-once" help:"at-least-once, or exactly-once for Kafka's read_committed consumers."`
+	Delivery    string `group:"Broker" enum:",at-least-once,exactly-once" default:"" placeholder:"at-least-once|exactly-once" help:"at-least-once, or exactly-once for Kafka's read_committed consumers. Default: at-least-once."`
 	MaxAttempts int    `group:"Broker" default:"10" placeholder:"N" help:"Attempts at a refused event before it waits for an operator. Default: 10."`
 	MaxParked   int    `group:"Broker" default:"1000000" placeholder:"N" help:"Dead letters at which reading pauses. Default: 1000000."`
 	HTTPAddr    string `group:"Output" default:"127.0.0.1:9464" placeholder:"HOST:PORT" help:"Address of /metrics, /healthz and /readyz. Default: 127.0.0.1:9464."`
 	logFlags
+}
+
+type largeObjectFlag struct {
+	AllowLargeObjectIDs bool `group:"Record" name:"allow-large-object-ids" help:"Send a payload that is a bare number even if a large object has that OID."`
 }
 
 func (*runCmd) Help() string {
@@ -45,7 +51,14 @@ func (c *runCmd) Validate() error {
 	return c.checkSource()
 }
 
-func (c *runCmd) exactlyOnce() bool { return c.Delivery == "exactly-once" }
+func (c *runCmd) exactlyOnce() bool { return c.Delivery == checkpoint.ExactlyOnce }
+
+// settings returns those of the flags that a relay stores and that are given.
+func (c *runCmd) settings() (checkpoint.Settings, error) {
+	s, err := c.tableFlags.settings(c.Sink, c.databaseFlags)
+	s.Delivery, s.Exchange, s.ArchiveTable, s.Adopt = c.Delivery, c.RabbitmqExchange, c.ArchiveTable, c.Adopt
+	return s, err
+}
 
 func (c *runCmd) Run(ctx context.Context) error {
 	err := c.relay(ctx)
@@ -60,7 +73,7 @@ func (c *runCmd) Run(ctx context.Context) error {
 func (c *runCmd) relay(ctx context.Context) error {
 	log, watch := c.logger(), monitor.New(buildVersion())
 	database, slot, databaseErr := c.parse()
-	settings, settingsErr := c.settings(c.Sink)
+	settings, settingsErr := c.settings()
 	opener, brokerErr := c.opener(c.Partitioner, c.exactlyOnce(), log, watch.Registry)
 	if err := errors.Join(databaseErr, settingsErr, brokerErr); err != nil {
 		return err
@@ -72,10 +85,10 @@ func (c *runCmd) relay(ctx context.Context) error {
 	}
 	defer stop()
 	cfg := relay.Config{
-		Database: database, Slot: slot, Publication: c.Publication, Settings: settings, Adopt: c.Adopt, RecoverGaps: c.OnGap == "recover",
+		Database: database, Slot: slot, Publication: c.Publication, Settings: settings.OrDefaultTable(), Adopt: c.Adopt, RecoverGaps: c.OnGap == "recover",
 		Sink: opener, ExactlyOnce: c.exactlyOnce(), MaxAttempts: c.MaxAttempts, MaxParked: c.MaxParked,
-		Retention: time.Duration(c.Retention), ArchiveTable: c.ArchiveTable, PollInterval: c.pollInterval(), Log: log, Monitor: watch,
-		SQLCatchUp: c.CatchUp == "sql",
+		Retention: time.Duration(c.Retention), PollInterval: c.pollInterval(), Log: log, Monitor: watch,
+		SQLCatchUp: c.CatchUp == "sql", AllowLargeObjectIDs: c.AllowLargeObjectIDs,
 	}
 	if c.text() {
 		cfg.Terminal = terminal()

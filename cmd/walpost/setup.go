@@ -30,7 +30,7 @@ func (*setupCmd) Help() string {
 func (c *setupCmd) Validate() error { return c.refuseWALs(c.Publication, c.Backfill) }
 
 func (c *setupCmd) Run(ctx context.Context) error {
-	settings, err := c.settings(c.Sink)
+	settings, err := c.settings(c.Sink, c.databaseFlags)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"example.com/walpost/checkpoint"
 	"example.com/walpost/internal/exit"
 	"example.com/walpost/sink"
 	"example.com/walpost/sink/kafka"
@@ -81,6 +82,12 @@ type brokerFlags struct {
 	RabbitmqExchange string `group:"Broker" placeholder:"NAME" help:"RabbitMQ: the exchange to publish to. Default: amq.topic."`
 	kafkaSecurityFlags
 	brokerSecurityFlags
+}
+
+// of returns the flags for the sink that the settings name, which may be the stored one.
+func (f brokerFlags) of(s checkpoint.Settings) brokerFlags {
+	f.Sink, f.RabbitmqExchange = sinkName(s.Sink), s.Exchange
+	return f
 }
 
 func (f brokerFlags) kafkaConfig(partitioner string, exactlyOnce bool, log zerolog.Logger) kafka.Config {

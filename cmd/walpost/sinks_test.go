@@ -17,8 +17,8 @@ func check(t *testing.T, flags string) error {
 	parsed, err := newParser(t.Context()).Parse(append([]string{"doctor"}, strings.Fields(flags)...))
 	require.NoError(t, err)
 	c := parsed.Selected().Target.Addr().Interface().(*doctorCmd)
-	_, settingsErr := c.settings(c.Sink)
-	_, brokerErr := c.broker()
+	settings, settingsErr := c.settings()
+	_, brokerErr := c.broker(settings)
 	return errors.Join(settingsErr, brokerErr)
 }
 

@@ -4,8 +4,6 @@ import (
 	"context"
 	"os"
 
-	"github.com/alecthomas/kong"
-
 	"example.com/walpost/internal/provision"
 	"example.com/walpost/internal/tail"
 )
@@ -19,12 +17,12 @@ type tailCmd struct {
 }
 
 func (*tailCmd) Help() string {
-	return "Needs no broker, and does not affect the relay. With no Table or Record flag, it takes those of the relay's last run.\n\n" +
+	return "Needs no broker, and does not affect the relay. For flags that are left out, it takes those of the relay's last run.\n\n" +
 		"Example:\n\n\twalpost tail --json | jq .value"
 }
 
-func (c *tailCmd) Run(ctx context.Context, parsed *kong.Context) error {
-	settings, err := c.settings(c.Sink)
+func (c *tailCmd) Run(ctx context.Context) error {
+	settings, err := c.settings(c.Sink, c.databaseFlags)
 	if err != nil {
 		return err
 	}
@@ -33,7 +31,7 @@ func (c *tailCmd) Run(ctx context.Context, parsed *kong.Context) error {
 	err = c.connect(ctx, plainLog(), func(db provision.Leader, slot string) error {
 		return (&tail.Tail{
 			Database: db.Database, Conn: db.Conn, Slot: slot, Publication: c.Publication,
-			Settings: settings, Stored: !tableFlagGiven(parsed), JSON: c.JSON, Console: screen(),
+			Settings: settings, JSON: c.JSON, Console: screen(),
 		}).Run(ctx)
 	})
 	if ctx.Err() != nil {

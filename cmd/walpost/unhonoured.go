@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 
+	"example.com/walpost/checkpoint"
 	"example.com/walpost/internal/exit"
 )
 
@@ -70,9 +71,9 @@ func (f brokerFlags) unhonoured(exactlyOnce bool) error {
 	))
 }
 
-func (f tableFlags) kafkaOnly() []option {
+func kafkaOnly(s checkpoint.Settings) []option {
 	return []option{
-		{"--partitioner", f.Partitioner != "java", leaveOut},
-		{"--cloudevents", f.Cloudevents, "it names headers by CloudEvents' Kafka binding, so add this broker's with --header or the headers column"},
+		{"--partitioner", s.Partitioner != "" && s.Partitioner != "java", leaveOut},
+		{"--cloudevents", s.CloudEvents.On(), "it names headers by CloudEvents' Kafka binding, so add this broker's with --header or the headers column"},
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"example.com/walpost/checkpoint"
 	"example.com/walpost/decode"
+	"example.com/walpost/internal/console"
 	"example.com/walpost/internal/pg"
 )
 
@@ -53,7 +54,7 @@ func (c comparison) encodings(role decode.Role) (all []alternative) {
 				if len(c.tables.Mappings) > 1 {
 					target = c.m.Table.String() + "." + target
 				}
-				s, flags = c.withColumn(role, column), append(flags, "--column "+shellWord(target+"="+column))
+				s, flags = c.withColumn(role, column), append(flags, "--column "+console.ShellWord(target+"="+column))
 			}
 			setting, flag := &s.KeyFormat, "--key-format "
 			if role == decode.Payload {
@@ -83,16 +84,7 @@ func (c comparison) topicRules() (all []alternative) {
 	for _, rule := range slices.Backward(rules) {
 		s := c.Settings
 		s.Topic = rule
-		all = append(all, alternative{"--topic " + shellWord(rule), s})
+		all = append(all, alternative{"--topic " + console.ShellWord(rule), s})
 	}
 	return all
-}
-
-var shellSafe = regexp.MustCompile(`^[\w.=-]+$`)
-
-func shellWord(s string) string {
-	if shellSafe.MatchString(s) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

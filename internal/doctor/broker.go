@@ -18,9 +18,7 @@ func (e *exam) checkBroker(ctx context.Context) {
 	if e.recent == nil && e.tables != nil {
 		e.recent = []event.Event{}
 	}
-	if e.passed("sink", e.sinkForgotten) {
-		e.addAll(e.Broker.Examine(ctx, e.recent))
-	}
+	e.addAll(e.sink.Examine(ctx, e.recent))
 }
 
 func (r *Report) addAll(findings []sink.Finding) {

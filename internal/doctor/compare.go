@@ -20,11 +20,8 @@ const compareRows = 50
 
 // compare sets the records of published rows beside those that walpost would make.
 func (e *exam) compare(ctx context.Context) {
-	if !e.passed("sink", e.sinkForgotten) {
-		return
-	}
 	var err error
-	if e.broker, err = kafka.Inspect(e.Broker.Kafka); !e.passed("connection", err) {
+	if e.broker, err = kafka.Inspect(e.sink.Kafka); !e.passed("connection", err) {
 		return
 	}
 	defer e.broker.Close()
@@ -120,7 +117,7 @@ func (c comparison) differing(s checkpoint.Settings, same func(ours, theirs *eve
 	for i, p := range c.pairs {
 		rows[i] = p.row
 	}
-	events, err := eventsOf(mappings[slices.Index(c.tables.Mappings, c.m)], rows)
+	events, err := outbox.EventsOf(mappings[slices.Index(c.tables.Mappings, c.m)], rows)
 	for i, p := range c.pairs {
 		if err != nil || !same(&events[i], &p.theirs.Event) {
 			differ = append(differ, p)

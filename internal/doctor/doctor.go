@@ -19,18 +19,18 @@ import (
 
 // Config is the relay to examine.
 type Config struct {
-	Database     *pgx.ConnConfig
-	Slot         string
-	Publication  string
-	Settings     checkpoint.Settings
-	Stored       bool // prefer the settings of the relay's last run
-	Poll         bool
-	StoredSource bool // a relay that polls is examined as one
-	Adopt        bool
-	RecoverGaps  bool
-	Retention    time.Duration
-	ArchiveTable string
-	Broker       Broker
+	Database            *pgx.ConnConfig
+	Slot                string
+	Publication         string
+	Settings            checkpoint.Settings // what they leave out is as stored
+	Poll                bool
+	StoredSource        bool // a relay that polls is examined as one
+	Adopt               bool
+	RecoverGaps         bool
+	Retention           time.Duration
+	AllowLargeObjectIDs bool
+	// BrokerOf returns the sink of the settings, once those that were left out are known.
+	BrokerOf func(checkpoint.Settings) (Broker, error)
 
 	// Either of these replaces the checks, and needs only SELECT.
 	Sample  int
@@ -44,6 +44,7 @@ const patience = 20 * time.Second
 type exam struct {
 	Config
 	Report
+	sink Broker
 	conn   *pg.Conn
 	broker *kafka.Inspector // while comparing
 
@@ -52,10 +53,11 @@ type exam struct {
 	tables   *outbox.Set
 	recent   []event.Event // what the newest rows become
 
-	sinkForgotten error
+	ownTables bool // the tables are those of an established relay
+	inherited []checkpoint.Setting
 }
 
-// Examine returns an error only if ctx ends.
+// Examine returns an error only if ctx ends, or the flags do not fit the sink.
 func Examine(ctx context.Context, cfg Config) (*Report, error) {
 	e := &exam{Config: cfg}
 	part := func(section string, checks func(context.Context)) {
@@ -68,6 +70,13 @@ func Examine(ctx context.Context, cfg Config) (*Report, error) {
 	part("Postgres", e.connect)
 	if e.conn != nil {
 		defer e.conn.Close()
+	}
+	e.Settings = e.Settings.OrDefaultTable()
+	var err error
+	if e.sink, err = cfg.BrokerOf(e.Settings); err != nil {
+		return nil, err
+	}
+	if e.conn != nil {
 		if preview {
 			part("Table", e.preview)
 		} else {

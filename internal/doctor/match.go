@@ -10,6 +10,7 @@ import (
 
 	"example.com/walpost/decode"
 	"example.com/walpost/event"
+	"example.com/walpost/internal/outbox"
 	"example.com/walpost/sink/kafka"
 )
 
@@ -99,7 +100,7 @@ func meaning(value []byte) string {
 // match returns the rows whose records it finds: in the topics that the flags name,
 // or failing that in the likeliest others.
 func (e *exam) match(ctx context.Context, m *decode.Mapping, rows [][][]byte) ([]pair, error) {
-	events, err := eventsOf(m, rows)
+	events, err := outbox.EventsOf(m, rows)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"example.com/walpost/checkpoint"
 	"example.com/walpost/internal/console"
 	"example.com/walpost/internal/exit"
+	"example.com/walpost/internal/outbox"
 	"example.com/walpost/internal/pg"
 	"example.com/walpost/internal/provision"
 	"example.com/walpost/internal/status"
@@ -43,12 +44,18 @@ func (e *exam) readRelay(ctx context.Context, q pg.Querier) (err error) {
 	if e.found.Row, e.rowKnown = row, true; e.established() {
 		e.found.SystemID = row.SystemID // until the server says
 		e.Poll = e.Poll || e.StoredSource && row.Polls()
-		e.sinkForgotten = e.Settings.CheckSink(row.Settings)
-		if e.Settings.Backfill, e.Settings.TopicRequired = row.Settings.Backfill, row.Settings.TopicRequired; e.Stored {
-			e.Settings = row.Settings
-		}
+		e.inherit(ctx, q, row)
 	}
 	return nil
+}
+
+// inherit takes from the relay what the flags leave out, unless they are about other tables.
+func (e *exam) inherit(ctx context.Context, q pg.Querier, row *checkpoint.Row) {
+	e.ownTables = outbox.AreOf(ctx, q, row, e.Settings.Tables)
+	if e.ownTables {
+		e.inherited = e.Settings.LeftOut(row.Settings)
+		e.Settings = e.Settings.Inherit(row.Settings)
+	}
 }
 
 func (e *exam) checkRelay(ctx context.Context) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,7 +36,7 @@ func (e *exam) openTables(ctx context.Context) (upkeep []table.Upkeep) {
 	row := e.found.Row
 	e.try(ctx, "table", func(c *pgx.Conn) (err error) {
 		look := e.found.Coverage
-		if e.established() && (e.Stored || e.Sample == 0 && !e.Compare) {
+		if e.established() && (e.ownTables || e.Sample == 0 && !e.Compare) {
 			if err = outbox.CheckFlags(ctx, c, row, e.Publication, e.Settings.Tables); err == nil {
 				look, err = row.Coverage.Look(ctx, c)
 			}
@@ -58,7 +59,7 @@ func (e *exam) openTables(ctx context.Context) (upkeep []table.Upkeep) {
 		for i, m := range tables.Mappings {
 			e.ok("table", "%s, to topic %s", m.Table, m.TopicRule)
 			e.ok("columns", "%s", m)
-			for _, warning := range m.Warnings {
+			for _, warning := range slices.Concat(m.Warnings, m.Ignored()) {
 				e.add(Warning, "columns", warning, "")
 			}
 			if all[i], err = table.ReadUpkeep(ctx, c, m); err != nil {
@@ -68,8 +69,8 @@ func (e *exam) openTables(ctx context.Context) (upkeep []table.Upkeep) {
 		e.tables, upkeep = tables, all
 		return nil
 	})
-	if e.tables != nil && e.established() && e.Stored {
-		e.ok("flags", "those of the relay's last run")
+	if len(e.inherited) > 0 {
+		e.ok("flags", "those of the relay's last run, which `walpost run` must be given: %s", outbox.Flags(e.inherited))
 	}
 	return upkeep
 }
@@ -87,6 +88,9 @@ func (e *exam) checkTables(ctx context.Context) {
 	}
 	if e.try(ctx, "marks", func(c *pgx.Conn) error { return e.tables.CheckMarks(ctx, c) }) && len(e.tables.Changed()) > 0 {
 		e.ok("marks", "delivered rows can be marked or deleted")
+	}
+	if !e.AllowLargeObjectIDs {
+		e.passed("columns", e.tables.LargeObjects(e.conn).CheckNewest(ctx))
 	}
 	if e.RecoverGaps {
 		e.try(ctx, "recovery", func(c *pgx.Conn) error { return e.tables.CheckRecoverable(ctx, c, e.Slot) })
@@ -125,7 +129,7 @@ func (e *exam) checkReading(ctx context.Context, m *decode.Mapping) {
 	if err != nil {
 		e.add(e.neededToSendRows(), "reading", err.Error(), "")
 	}
-	events, err := eventsOf(m, rows)
+	events, err := outbox.EventsOf(m, rows)
 	e.passed("columns", err)
 	if len(events) == 0 && !strings.Contains(m.TopicRule, "{") {
 		events = []event.Event{{Topic: m.TopicRule, Key: []byte{}}}
@@ -133,24 +137,11 @@ func (e *exam) checkReading(ctx context.Context, m *decode.Mapping) {
 	e.recent = append(e.recent, events...)
 }
 
-// eventsOf returns what rows of table.Sample become.
-func eventsOf(m *decode.Mapping, rows [][][]byte) ([]event.Event, error) {
-	binding, err := m.Bind(m.Table.Columns)
-	if err != nil {
-		return nil, err
-	}
-	var batch event.Batch
-	for i, row := range rows {
-		binding.Append(&batch, row, event.Origin{Index: int64(i + 1), Time: time.Now()})
-	}
-	return batch.Events, nil
-}
-
 func (e *exam) checkUpkeep(ctx context.Context, m *decode.Mapping, u table.Upkeep) {
 	mode := e.tables.Mode(m)
 	switch {
 	case e.Retention > 0:
-		if _, err := retention.New(ctx, e.conn, m, e.Retention, e.ArchiveTable, zerolog.Nop()); e.passed("clean-up", err) {
+		if _, err := retention.New(ctx, e.conn, m, e.Retention, e.Settings.ArchiveTable, zerolog.Nop()); e.passed("clean-up", err) {
 			e.ok("clean-up", "marked rows of %s are purged", m.Table)
 		}
 	case mode == marks.Delete, u.Deleted:
@@ -183,7 +174,7 @@ func (e *exam) checkFirstRun(ctx context.Context, large bool) {
 		defer cancel()
 	}
 	if e.rowKnown && e.found.Row == nil {
-		e.try(ctx, "first run", func(c *pgx.Conn) error { return outbox.CheckNotRenamed(ctx, c, e.Slot, e.found.Coverage) })
+		e.try(ctx, "first run", func(c *pgx.Conn) error { return outbox.CheckFirstRun(ctx, c, e.Slot, e.Settings, e.found.Coverage) })
 	}
 	resumed := e.Poll || e.found.Row != nil && e.found.Row.Settings.Backfill == outbox.BackfillPending
 	chosen, err := e.tables.Choose(ctx, conn, e.Settings, e.Adopt, resumed)
@@ -207,7 +198,7 @@ func (e *exam) preview(ctx context.Context) {
 		if e.passed("reading", err) && len(rows) == 0 {
 			e.add(Warning, "sample", fmt.Sprintf("%s has no recent rows", m.Table), "see new ones, even if they are deleted at once, with `walpost tail`")
 		}
-		events, err := eventsOf(m, rows)
+		events, err := outbox.EventsOf(m, rows)
 		e.passed("columns", err)
 		for i := range events {
 			events[i].Time = time.Time{} // a row does not say when it was committed

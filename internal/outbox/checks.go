@@ -1,13 +1,11 @@
 package outbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/jackc/pgx/v5"
 
 	"example.com/walpost/checkpoint"
 	"example.com/walpost/decode"
@@ -55,8 +53,12 @@ func Rival(ctx context.Context, q pg.Querier, slot string, m *decode.Mapping) (s
 }
 
 // otherRelays returns the rows of the other relays that serve m's table.
-func otherRelays(ctx context.Context, q pg.Querier, slot string, m *decode.Mapping) (rows []*checkpoint.Row, err error) {
-	slots, err := checkpoint.Serving(ctx, q, wal.Covered{OID: m.Table.OID, Schema: m.Table.Schema, Name: m.Table.Name})
+func otherRelays(ctx context.Context, q pg.Querier, slot string, m *decode.Mapping) ([]*checkpoint.Row, error) {
+	return relaysOf(ctx, q, slot, wal.Covered{OID: m.Table.OID, Schema: m.Table.Schema, Name: m.Table.Name})
+}
+
+func relaysOf(ctx context.Context, q pg.Querier, slot string, t wal.Covered) (rows []*checkpoint.Row, err error) {
+	slots, err := checkpoint.Serving(ctx, q, t)
 	if err != nil {
 		return nil, err
 	}
@@ -75,21 +77,31 @@ func otherRelays(ctx context.Context, q pg.Querier, slot string, m *decode.Mappi
 // ErrRenamed is a gap that `walpost recover` alone would not mend.
 var ErrRenamed = errors.New("the database was renamed, restored or cloned")
 
-// CheckNotRenamed stops a first run that is none: the default slot follows the
-// database's name, and a new slot would skip what the old one was to send.
-func CheckNotRenamed(ctx context.Context, conn *pgx.Conn, slot string, c wal.Coverage) error {
-	if own, _ := wal.SlotName("", cmp.Or(conn.Config().Database, conn.Config().User)); own != slot { // the default cannot fail
+// CheckFirstRun fails if a run with no --slot would start a second relay on a table.
+// The first relay's slot would hold WAL and events that nobody sends. That happens when
+// the flag is forgotten, and when the database gets a new name, which the default follows.
+func CheckFirstRun(ctx context.Context, q pg.Querier, slot string, given checkpoint.Settings, c wal.Coverage) error {
+	if given.NamedSlot {
 		return nil
 	}
 	for _, t := range c.Tables {
-		slots, err := checkpoint.Serving(ctx, conn, t)
+		others, err := relaysOf(ctx, q, slot, t)
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(slots, func(slot string) bool { return strings.HasPrefix(slot, wal.SlotPrefix) }); i >= 0 {
-			return exit.Gap("%w: %s has a relay on slot %s. To carry that on, pass --slot %[3]s to every command; "+
-				"to start afresh, run `walpost teardown --slot %[3]s`; for a second relay, choose another --slot", ErrRenamed, t.SQL(), slots[i])
+		if len(others) == 0 {
+			continue
 		}
+		const advice = "%s has a relay on slot %s. To carry that on, pass --slot %[2]s to every command; " +
+			"to start afresh, run `walpost teardown --slot %[2]s`; for a second relay, name its slot with --slot"
+		if i := slices.IndexFunc(others, hasDefaultSlot); i >= 0 {
+			return exit.Gap("%w: %s", ErrRenamed, fmt.Sprintf(advice, t.SQL(), others[i].Slot))
+		}
+		return exit.Config(advice, t.SQL(), others[0].Slot)
 	}
 	return nil
+}
+
+func hasDefaultSlot(row *checkpoint.Row) bool {
+	return !row.Settings.NamedSlot && strings.HasPrefix(row.Slot, wal.SlotPrefix)
 }

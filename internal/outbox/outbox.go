@@ -26,15 +26,6 @@ type Set struct {
 	afterPublish marks.Mode
 }
 
-// Options returns the settings that shape records.
-func Options(s checkpoint.Settings, database string) decode.Options {
-	return decode.Options{
-		Columns: s.Columns, Topic: s.Topic, Headers: s.Headers, PublishedValue: s.PublishedValue, PendingValue: s.PendingValue,
-		KeyFormat: s.KeyFormat, ValueFormat: s.ValueFormat, CloudEvents: s.CloudEvents, Source: database, Memories: s.Memories,
-		Unmarked: s.AfterPublish != "" && marks.Mode(s.AfterPublish) != marks.Mark, AnyTopic: !s.ToKafka(),
-	}
-}
-
 // Find returns a Look at the named tables.
 func Find(ctx context.Context, q pg.Querier, publication string, names []string) (wal.Coverage, error) {
 	oids, err := catalog.Find(ctx, q, names)
@@ -59,6 +50,9 @@ func Same(ctx context.Context, q pg.Querier, row *checkpoint.Row, names []string
 		return nil
 	}
 	named, err := Find(ctx, q, "", names)
+	if errors.Is(err, catalog.ErrNoTable) {
+		return exit.Config("the relay of slot %s last ran with --table %s, and now %w", row.Slot, strings.Join(row.Settings.Tables, ","), err)
+	}
 	if err != nil {
 		return err
 	}
@@ -72,31 +66,56 @@ func Same(ctx context.Context, q pg.Querier, row *checkpoint.Row, names []string
 	return nil
 }
 
+// AreOf reports whether names are left out, or are the tables of the row.
+func AreOf(ctx context.Context, q pg.Querier, row *checkpoint.Row, names []string) bool {
+	return names == nil || Same(ctx, q, row, names) == nil // looking the names up meets any error again
+}
+
 // Open maps those tables of a Look that exist. If flags are missing, it returns a
 // Set beside the error, good only for Choose, so that one message can name them all.
 func Open(ctx context.Context, q pg.Querier, c wal.Coverage, s checkpoint.Settings) (*Set, error) {
-	var database string
-	if err := q.QueryRow(ctx, `SELECT current_database()`).Scan(&database); err != nil {
-		return nil, fmt.Errorf("read the database's name: %w", err)
+	tables, err := describe(ctx, q, c)
+	if err != nil {
+		return nil, err
 	}
-	set := &Set{options: Options(s, database), afterPublish: marks.Mode(s.AfterPublish)}
+	return tables.mapped(s)
+}
+
+// described is what the catalog says of a relay's tables.
+type described struct {
+	database       string
+	tables         []decode.Table
+	ownPublication bool
+}
+
+func describe(ctx context.Context, q pg.Querier, c wal.Coverage) (d described, err error) {
+	d.ownPublication = c.Ours
+	if err := q.QueryRow(ctx, `SELECT current_database()`).Scan(&d.database); err != nil {
+		return d, fmt.Errorf("read the database's name: %w", err)
+	}
 	var oids []uint32
 	for _, t := range c.Tables {
 		if t.Exists {
 			oids = append(oids, t.OID)
 		}
 	}
-	if len(oids) == 0 {
+	d.tables, err = catalog.Describe(ctx, q, oids)
+	return d, err
+}
+
+func (d described) mapped(s checkpoint.Settings) (set *Set, err error) {
+	set = &Set{options: Options(s, d.database), afterPublish: marks.Mode(s.AfterPublish)}
+	// Formats 3 and 4 show an adoption only by its effects.
+	set.options.Adopted = s.Adopt || !d.ownPublication && s.Backfill == BackfillNone
+	if len(d.tables) == 0 {
 		return set, nil
 	}
-	tables, err := catalog.Describe(ctx, q, oids)
-	if err != nil {
-		return nil, err
+	set.Mappings, err = decode.Map(d.tables, set.options)
+	if err == nil {
+		return set, nil
 	}
-	if set.Mappings, err = decode.Map(tables, set.options); err != nil {
-		for _, m := range set.Mappings {
-			err = errors.Join(err, marks.CheckShape(m, set.Mode(m)))
-		}
+	for _, m := range set.Mappings {
+		err = errors.Join(err, marks.CheckShape(m, set.Mode(m)))
 	}
 	return set, err
 }

@@ -21,6 +21,11 @@ import (
 // role needs, as a script for a DBA. It changes nothing.
 func (s Setup) Print(ctx context.Context, role string, purges bool) error {
 	return s.Conn.Do(ctx, func(conn *pgx.Conn) error {
+		settings, err := s.merged(ctx, conn)
+		if err != nil && exit.Code(err) != exit.BadConfig { // the role may be the one that needs these grants
+			return err
+		}
+		s.Settings = settings
 		created, existing, err := s.missing(ctx, conn)
 		if err != nil {
 			return err

@@ -37,6 +37,9 @@ func (s Setup) Run(ctx context.Context) error {
 	var row *checkpoint.Row
 	var c wal.Coverage
 	err := s.Conn.Do(ctx, func(conn *pgx.Conn) (err error) {
+		if s.Settings, err = s.merged(ctx, conn); err != nil {
+			return err
+		}
 		if err := s.createTables(ctx, conn); err != nil {
 			return err
 		}
@@ -45,6 +48,9 @@ func (s Setup) Run(ctx context.Context) error {
 		}
 		if row != nil {
 			return s.migrate(ctx, conn)
+		}
+		if err := outbox.CheckFirstRun(ctx, conn, s.Slot, s.Settings, c); err != nil {
+			return err
 		}
 		// A table that run would refuse should not be published.
 		tables, err := outbox.Open(ctx, conn, c, s.Settings)
@@ -79,6 +85,38 @@ func (s Setup) Run(ctx context.Context) error {
 		return nil
 	}
 	return s.Lead(ctx, s.Slot, func() error { return s.changeTables(ctx, c) })
+}
+
+// merged returns the settings with what they leave out taken from the relay, if there is one.
+func (s Setup) merged(ctx context.Context, q pg.Querier) (checkpoint.Settings, error) {
+	given := s.Settings
+	row, err := checkpoint.Load(ctx, q, s.Slot)
+	if row == nil || row.State == checkpoint.Creating {
+		return given.OrDefaultTable(), err
+	}
+	if s.CreateTable {
+		given = given.OrDefaultTable()
+	}
+	stored := row.Settings
+	stored.Columns = decode.ColumnsWithout(stored.Columns, removedTables(ctx, q, row, given.Tables))
+	// What --backfill says is about the tables that are added, and not the first run's.
+	merged := given.Inherit(stored)
+	merged.Backfill = given.Backfill
+	return merged, nil
+}
+
+// removedTables returns the row's tables that names, if given, leave out.
+func removedTables(ctx context.Context, q pg.Querier, row *checkpoint.Row, names []string) (removed []decode.Table) {
+	oids, err := catalog.Find(ctx, q, names)
+	if names == nil || err != nil { // looking the names up meets the error again
+		return nil
+	}
+	for _, t := range row.Coverage.Tables {
+		if !slices.Contains(oids, t.OID) {
+			removed = append(removed, decode.Table{Schema: t.Schema, Name: t.Name})
+		}
+	}
+	return removed
 }
 
 // migrate brings the schema up to date. A role that may not is refused only if the
@@ -149,7 +187,7 @@ func (s Setup) changeTables(ctx context.Context, c wal.Coverage) error {
 	var tables *outbox.Set
 	err := s.Conn.Do(ctx, func(conn *pgx.Conn) (err error) {
 		if row, err = checkpoint.Require(ctx, conn, s.Slot); err == nil {
-			tables, err = outbox.Open(ctx, conn, c, s.Settings.After(row.Settings))
+			tables, err = outbox.Open(ctx, conn, c, s.Settings)
 		}
 		if err == nil && row.Polls() {
 			err = tables.CheckPollable(ctx, conn, s.Slot)
@@ -166,7 +204,9 @@ func (s Setup) changeTables(ctx context.Context, c wal.Coverage) error {
 		}
 	}
 	tables.Mappings = slices.DeleteFunc(tables.Mappings, func(m *decode.Mapping) bool { return slices.Contains(was.OIDs(), m.Table.OID) })
-	chosen, err := tables.Choose(ctx, s.Conn, s.Settings, false, row.Polls())
+	added := s.Settings
+	added.TopicRequired = false // what the first run found says nothing of these tables
+	chosen, err := tables.Choose(ctx, s.Conn, added, false, row.Polls())
 	if err != nil {
 		return err
 	}

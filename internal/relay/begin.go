@@ -44,7 +44,7 @@ func (s *session) begin(ctx context.Context) (none checkpoint.Claim, err error) 
 		s.drain = &drain{until: s.wal.Server.Flushed, cause: gap}
 		fallthrough
 	case checkpoint.Resume:
-		err = errors.Join(s.openTables(ctx, found.Coverage, s.cfg.Settings.After(row.Settings)), s.wal.EnableFailover(ctx, found.Slot))
+		err = errors.Join(s.reopenTables(ctx, found.Coverage, row), s.wal.EnableFailover(ctx, found.Slot))
 	}
 	if err == nil {
 		err = s.openSink(row.ID)
@@ -53,6 +53,14 @@ func (s *session) begin(ctx context.Context) (none checkpoint.Claim, err error) 
 		return none, err
 	}
 	return s.fence(ctx, row, s.wal.Server)
+}
+
+// reopenTables is openTables for a relay that has run, whose stored settings must not be left out.
+func (s *session) reopenTables(ctx context.Context, c wal.Coverage, row *checkpoint.Row) error {
+	if err := s.checkLeftOut(ctx, c, row); err != nil {
+		return err
+	}
+	return s.openTables(ctx, c, s.cfg.Settings.After(row.Settings))
 }
 
 // openTables maps the tables, and returns everything that the flags ask of them
@@ -74,8 +82,9 @@ func (s *session) openTables(ctx context.Context, c wal.Coverage, settings check
 	}
 	s.purgers = nil
 	for _, m := range s.tables.Mappings {
+		s.logIgnoredColumns(m)
 		if s.cfg.Retention > 0 && !m.MarkersUnsettled {
-			purger, err := retention.New(ctx, s.conn, m, s.cfg.Retention, s.cfg.ArchiveTable, s.cfg.Log)
+			purger, err := retention.New(ctx, s.conn, m, s.cfg.Retention, settings.ArchiveTable, s.cfg.Log)
 			s.purgers, faults = append(s.purgers, purger), append(faults, err)
 		}
 	}
@@ -84,11 +93,10 @@ func (s *session) openTables(ctx context.Context, c wal.Coverage, settings check
 
 func (s *session) recoverGap(ctx context.Context, row *checkpoint.Row, gap string) error {
 	s.cfg.Log.Warn().Str("cause", gap).Msg("recovering from a gap: sending the pending rows")
-	row.Settings = s.cfg.Settings.After(row.Settings)
 	r := recovery.Recovery{Leader: s.leader(), Row: row, SystemID: s.wal.Server.SystemID}
 	coverage, err := r.Coverage(ctx)
 	if err == nil {
-		err = s.openTables(ctx, coverage, row.Settings)
+		err = s.reopenTables(ctx, coverage, row)
 	}
 	if err == nil {
 		// A new slot would only fill up again while the broker is away.
@@ -97,6 +105,7 @@ func (s *session) recoverGap(ctx context.Context, row *checkpoint.Row, gap strin
 	if err != nil {
 		return err
 	}
+	s.applySettings(row)
 	return r.Run(ctx, coverage, s.tables, s.unsent(row))
 }
 
@@ -118,7 +127,7 @@ func (s *session) stopPolling(ctx context.Context, row *checkpoint.Row) error {
 	row.Coverage.Publication = cmp.Or(s.cfg.Publication, row.Coverage.Publication)
 	coverage, err := recovery.Recovery{Leader: s.leader(), Row: row}.Coverage(ctx)
 	if err == nil {
-		err = s.openTables(ctx, coverage, s.cfg.Settings.After(row.Settings))
+		err = s.reopenTables(ctx, coverage, row)
 	}
 	if err == nil {
 		err = s.conn.Do(ctx, func(c *pgx.Conn) (err error) {

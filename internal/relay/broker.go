@@ -16,8 +16,12 @@ const (
 
 // openSink opens the session's sink, unless it is open.
 func (s *session) openSink(relayID string) (err error) {
-	if s.sink == nil {
-		s.sink, err = s.cfg.Sink(sink.Session{RelayID: relayID, Retrying: s.brokerFault})
+	if s.sink != nil {
+		return nil
+	}
+	s.sink, err = s.cfg.Sink(sink.Session{RelayID: relayID, Retrying: s.brokerFault})
+	if err == nil && !s.cfg.AllowLargeObjectIDs {
+		s.sink = s.tables.LargeObjects(s.conn).Guard(s.sink)
 	}
 	return err
 }

@@ -34,7 +34,8 @@ func (s *session) fence(ctx context.Context, row *checkpoint.Row, server wal.Ser
 		claim = checkpoint.Claim{}
 	}
 	row.Batch = max(row.Batch, claim.Batch)
-	row.SystemID, row.Timeline, row.Settings = server.SystemID, server.Timeline, s.cfg.Settings.After(row.Settings)
+	row.SystemID, row.Timeline = server.SystemID, server.Timeline
+	s.applySettings(row)
 	memories := row.Settings.Memories
 	if s.drain == nil { // a dropped table's memory is still needed
 		row.Settings.Memories = s.tables.Memories()

@@ -111,5 +111,5 @@ func (r *relay) checkFlags(ctx context.Context, q pg.Querier, row *checkpoint.Ro
 		// It missed the detach, and to go on would make a slot that nobody asked for.
 		return exit.Config("the relay of slot %s was detached and now polls: add --source poll, or start this instance again to move back to the WAL", row.Slot)
 	}
-	return errors.Join(r.cfg.Settings.CheckSink(row.Settings), outbox.CheckFlags(ctx, q, row, r.cfg.Publication, r.cfg.Settings.Tables))
+	return outbox.CheckFlags(ctx, q, row, r.cfg.Publication, r.cfg.Settings.Tables)
 }

@@ -59,7 +59,7 @@ func (s *session) firstRun(ctx context.Context, found checkpoint.Found, adopt bo
 // planFirstRun finds the tables and makes the first run's choices. It returns
 // every flag that is missing in one error.
 func (s *session) planFirstRun(ctx context.Context, row *checkpoint.Row, adopt bool) (c wal.Coverage, err error) {
-	settings := s.cfg.Settings
+	settings := s.firstSettings(row)
 	resumed := row.Settings.Backfill == outbox.BackfillPending && slices.Equal(row.Settings.Tables, settings.Tables)
 	if c, err = s.findTables(ctx, row); err != nil {
 		return c, err
@@ -69,7 +69,27 @@ func (s *session) planFirstRun(ctx context.Context, row *checkpoint.Row, adopt b
 		return c, faults
 	}
 	row.Settings, err = s.tables.Choose(ctx, s.conn, settings, adopt, resumed)
-	return c, errors.Join(faults, err)
+	if faults != nil || err != nil {
+		return c, errors.Join(faults, err)
+	}
+	row.Settings.Memories = s.tables.Memories()
+	return c, s.checkSample(ctx)
+}
+
+// firstSettings returns the settings that a first run stores.
+func (s *session) firstSettings(row *checkpoint.Row) checkpoint.Settings {
+	settings := s.cfg.Settings.ToStore()
+	settings.SourceID = row.ID
+	return settings
+}
+
+// checkSample looks for large objects in the newest rows, so that no slot is made for
+// events that cannot be sent.
+func (s *session) checkSample(ctx context.Context) error {
+	if s.cfg.AllowLargeObjectIDs {
+		return nil
+	}
+	return s.tables.LargeObjects(s.conn).CheckNewest(ctx)
 }
 
 // findTables returns a Look at the tables of a relay that is not yet set up.
@@ -78,7 +98,7 @@ func (s *session) findTables(ctx context.Context, row *checkpoint.Row) (c wal.Co
 		if c, err = outbox.Find(ctx, conn, cmp.Or(s.cfg.Publication, s.cfg.Slot), s.cfg.Settings.Tables); err != nil || row.Writes > 0 {
 			return err
 		}
-		return outbox.CheckNotRenamed(ctx, conn, s.cfg.Slot, c)
+		return outbox.CheckFirstRun(ctx, conn, s.cfg.Slot, s.cfg.Settings, c)
 	})
 	return c, err
 }

@@ -50,6 +50,9 @@ func (p *poller) begin(ctx context.Context) (*checkpoint.Row, error) {
 	case action == checkpoint.SetUp:
 		return p.firstRun(ctx, cmp.Or(row, new(checkpoint.New(p.cfg.Slot))))
 	case action != checkpoint.Broken:
+		if err := p.checkLeftOut(ctx, found.Coverage, row); err != nil {
+			return nil, err
+		}
 		err = p.openTables(ctx, found.Coverage, p.cfg.Settings.After(row.Settings))
 	}
 	if err == nil && row.State == checkpoint.Detached {
@@ -114,9 +117,10 @@ func (p *poller) firstRun(ctx context.Context, row *checkpoint.Row) (*checkpoint
 	if err != nil {
 		return nil, err
 	}
-	if err = p.openTables(ctx, c, p.cfg.Settings); p.tables != nil {
+	settings := p.firstSettings(row)
+	if err = p.openTables(ctx, c, settings); p.tables != nil {
 		var unchosen error
-		row.Settings, unchosen = p.tables.Choose(ctx, p.conn, p.cfg.Settings, false, true) // with no marker, a row that is there is pending
+		row.Settings, unchosen = p.tables.Choose(ctx, p.conn, settings, false, true) // with no marker, a row that is there is pending
 		err = errors.Join(err, unchosen)
 	}
 	if err == nil {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,13 +36,13 @@ type Config struct {
 	// PollInterval, unless 0, has the relay poll its tables and leave the WAL alone.
 	PollInterval time.Duration
 
-	Sink        sink.Opener
-	ExactlyOnce bool
-	MaxAttempts int
-	MaxParked   int
+	Sink                sink.Opener
+	ExactlyOnce         bool
+	MaxAttempts         int
+	AllowLargeObjectIDs bool
+	MaxParked           int
 
-	Retention    time.Duration // 0 keeps marked rows
-	ArchiveTable string
+	Retention time.Duration // 0 keeps marked rows
 
 	Log      zerolog.Logger
 	Monitor  *monitor.Monitor
@@ -63,10 +64,11 @@ type relay struct {
 	// that would repeat for as long as a fault lasts.
 	sampled, rare zerolog.Logger
 
-	connected bool   // some session has been let in
-	advised   bool   // the log has had the warnings about the tables and the server
-	sawWAL    bool   // the row has been seen in a state other than polling
-	previous  *books // of the last session that streamed
+	connected bool     // some session has been let in
+	advised   bool     // the log has had the warnings about the tables and the server
+	sawWAL    bool     // the row has been seen in a state other than polling
+	previous  *books   // of the last session that streamed
+	ignored   sync.Map // what the log has said of added columns
 	// delivered is set when events are checkpointed. A session that gets so far is
 	// no part of a failing loop, however short it is.
 	delivered atomic.Bool

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"example.com/walpost/checkpoint"
+	"example.com/walpost/internal/exit"
 	"example.com/walpost/internal/monitor"
 	"example.com/walpost/internal/outbox"
 	"example.com/walpost/internal/pg"
@@ -62,9 +63,14 @@ func (r *relay) checkStandby(ctx context.Context, q pg.Querier, row *checkpoint.
 		return err
 	}
 	now, err := row.Coverage.Look(ctx, q)
-	if err == nil {
-		_, err = outbox.Open(ctx, q, now, r.cfg.Settings.After(row.Settings))
+	if err != nil {
+		return err
 	}
+	// The leader may be replaced by one with these same flags before this instance leads.
+	if err := outbox.CheckLeftOut(ctx, q, now, r.cfg.Settings, row.Settings); exit.Code(err) == exit.BadConfig {
+		r.cfg.Log.Warn().Err(err).Msg("with these flags, this instance would exit instead of taking over")
+	}
+	_, err = outbox.Open(ctx, q, now, r.cfg.Settings.Inherit(row.Settings))
 	switch polls := r.cfg.PollInterval > 0; {
 	case err == nil && polls && !row.Polls():
 		_, _, err = checkpoint.Found{Row: row}.DecidePoll()

@@ -34,8 +34,7 @@ type Tail struct {
 	Conn        *pg.Conn
 	Slot        string // the relay's, which is left alone
 	Publication string
-	Settings    checkpoint.Settings
-	Stored      bool // prefer the settings of the relay's last run
+	Settings    checkpoint.Settings // what they leave out is as stored
 	JSON        bool
 	Console     console.Console
 
@@ -105,19 +104,22 @@ func (t *Tail) Run(ctx context.Context) error {
 // one of our own could be left behind.
 func (t *Tail) find(ctx context.Context, q pg.Querier) (c wal.Coverage, err error) {
 	row, err := checkpoint.Load(ctx, q, t.Slot)
-	if err != nil && t.Stored {
+	if err != nil && t.Settings.Tables == nil {
 		return c, err
+	}
+	if err != nil {
+		console.Console{Out: t.Console.Err}.Say("The flags of the relay's last run are not used: %v.", err)
 	}
 	publication := t.Slot
 	if row != nil {
 		publication = row.Coverage.Publication
 	}
 	publication = cmp.Or(t.Publication, publication)
-	if row != nil && t.Stored {
-		t.Settings, row.Coverage.Publication = row.Settings, publication
+	if row != nil && outbox.AreOf(ctx, q, row, t.Settings.Tables) {
+		t.Settings, row.Coverage.Publication = t.Settings.Inherit(row.Settings), publication
 		c, err = row.Coverage.Look(ctx, q)
 	} else {
-		c, err = outbox.Find(ctx, q, publication, t.Settings.Tables)
+		c, err = outbox.Find(ctx, q, publication, t.Settings.OrDefaultTable().Tables)
 	}
 	switch {
 	case err != nil:
