@@ -138,12 +138,14 @@ func (c Command) recover(ctx context.Context, r Recovery) error {
 	if err := r.Run(ctx, coverage, tables, sources); err != nil {
 		return err
 	}
-	c.Console.Say("Done: the slot holds WAL from now. Start `walpost run`, which first sends %s from the table.", console.Count(r.Row.ToCopy, "row"))
+	c.Console.Say("Done: the slot holds WAL from now. Start `walpost run`, which first sends %s from the table.",
+		console.Count(r.Row.ToCopy, "row"))
 	return nil
 }
 
 // sources chooses the rows to send of each table, and says how many they are.
-func (c Command) sources(ctx context.Context, r Recovery, coverage wal.Coverage, tables *outbox.Set) (sources []table.Source, err error) {
+func (c Command) sources(ctx context.Context, r Recovery, coverage wal.Coverage, tables *outbox.Set) ([]table.Source, error) {
+	var sources []table.Source
 	row := r.Row
 	for _, m := range tables.Mappings {
 		source, which := outbox.Unsent(row, m), "that are pending"
@@ -181,7 +183,8 @@ func (c Command) sources(ctx context.Context, r Recovery, coverage wal.Coverage,
 
 func (c Command) sayRest(coverage wal.Coverage, rescued Rescued, sound bool) {
 	if rescued.Events > 0 {
-		c.Console.Say("Also sends %s that only the old slot holds, each in its turn among the rows of its key.", console.Count(rescued.Events, "event"))
+		c.Console.Say("Also sends %s that only the old slot holds, each in its turn among the rows of its key.",
+			console.Count(rescued.Events, "event"))
 	}
 	if rescued.Cut != nil {
 		c.Console.Say("The old slot cannot be read to its end: %v.", rescued.Cut)

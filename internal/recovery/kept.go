@@ -50,7 +50,8 @@ func (c Command) kept(ctx context.Context, r Recovery, now wal.Coverage, m *deco
 	}
 	if !byXid {
 		c.Console.Say("The checkpoint has no transaction id that holds for %s, so a row that was created before %s and committed after "+
-			"the checkpoint is missed. If a transaction can have been open that long, pass an earlier --since.", m.Table, rows.Since.Format(time.RFC3339))
+			"the checkpoint is missed. If a transaction can have been open that long, pass an earlier --since.",
+			m.Table, rows.Since.Format(time.RFC3339))
 		return rows, "created since then (some arrive again)", nil
 	}
 	rows.FromXid = row.Horizon.Xid
@@ -97,6 +98,7 @@ func (c Command) sayOlder(ctx context.Context, m *decode.Mapping, rows table.Sel
 		return err
 	}
 	c.Console.Say("Includes %s of %s created before %s, and inserted or updated since the checkpoint. "+
-		"If they were only updated, --since %[3]s leaves them out.", console.Count(counts.Selected, "row"), m.Table, rows.Since.Format(time.RFC3339))
+		"If they were only updated, --since %[3]s leaves them out.",
+		console.Count(counts.Selected, "row"), m.Table, rows.Since.Format(time.RFC3339))
 	return nil
 }

@@ -38,11 +38,16 @@ type tableKey struct {
 }
 
 func (r Recovery) newMerger(ctx context.Context, staged *table.Staged, until event.LSN) (*merger, error) {
-	seq, err := pg.Get(ctx, r.Conn, func(ctx context.Context, q pg.Querier) (int64, error) { return deadletter.LastSeq(ctx, q, r.Row.Slot) })
+	seq, err := pg.Get(ctx, r.Conn, func(ctx context.Context, q pg.Querier) (int64, error) {
+		return deadletter.LastSeq(ctx, q, r.Row.Slot)
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &merger{Recovery: r, staged: staged, until: until, gate: gate.New(1, seq), done: r.Row.Position, latest: map[tableKey][]byte{}}, nil
+	return &merger{
+		Recovery: r, staged: staged, until: until,
+		gate: gate.New(1, seq), done: r.Row.Position, latest: map[tableKey][]byte{},
+	}, nil
 }
 
 // merge takes the slot's next events.

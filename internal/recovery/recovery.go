@@ -107,6 +107,10 @@ func (r Recovery) Run(ctx context.Context, c wal.Coverage, tables *outbox.Set, s
 		sources[i].Whole = sound && (source.Selection.Rows == table.Pending || !source.Selection.Since.IsZero())
 		sources[i].Merged = sound
 	}
+	if row.Position.Copied < row.ToCopy {
+		r.Log.Warn().Int64("rows", row.ToCopy-row.Position.Copied).
+			Msg("an earlier backfill had these rows still to send: any of them that has been deleted is lost")
+	}
 	next, staged, err := r.Restart(ctx, *row, sources, sound)
 	if err != nil {
 		return err

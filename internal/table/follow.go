@@ -61,29 +61,30 @@ func (v *Move) Find(ctx context.Context, conn *pg.Conn) error {
 // search finds, for rows w of one of the relay's own tables, the rows t that they are of.
 type search struct {
 	own, match string
+	indexed    bool // an index of own serves match
 	found      newKeys
 }
 
 // searches looks by the old key, and for a letter that has none to look by, by its event's id.
 func (v *Move) searches() (searches []search) {
-	addLetters := func(match string, by ...decode.Column) {
+	addLetters := func(match string, indexed bool, by ...decode.Column) {
 		if v.identifies(by) {
-			searches = append(searches, search{"dead_letters", match, v.letters})
+			searches = append(searches, search{"dead_letters", match, indexed, v.letters})
 		} else if copied := isCopy(v.To); copied != "" {
-			searches = append(searches, search{"dead_letters", match + " AND " + copied, v.letters})
+			searches = append(searches, search{"dead_letters", match + " AND " + copied, indexed, v.letters})
 		}
 	}
 	keyless := "true"
 	if key := v.oldKeyColumns(); key != nil {
 		match := "w.row_key = " + printedArray(names(key))
-		addLetters(match, key...)
+		addLetters(match, true, key...)
 		if v.identifies(key) {
-			searches = append(searches, search{"unmarked", match, v.unmarked})
+			searches = append(searches, search{"unmarked", match, true, v.unmarked})
 		}
 		keyless = "w.row_key IS NULL"
 	}
 	if id, ok := v.To.Column(decode.ID); ok {
-		addLetters(keyless+" AND w.event_id = "+printed(id.Name), id)
+		addLetters(keyless+" AND w.event_id = "+printed(id.Name), false, id)
 	}
 	return searches
 }
@@ -125,9 +126,15 @@ func (v *Move) oldKeyColumns() (cols []decode.Column) {
 
 // run searches among the rows on some pages.
 func (v *Move) run(ctx context.Context, tx pgx.Tx, s search, pages string) error {
-	rows, _ := tx.Query(ctx, fmt.Sprintf(`SELECT w.seq, %s::text FROM %s t JOIN walpost.%s w ON %s
-		WHERE %s AND w.slot = $1 AND w.table_oid = %d::oid`,
-		printedArray(v.To.Table.Key), v.To.Table.SQL(), s.own, s.match, pages, v.From), Afresh, v.Slot)
+	stored := fmt.Sprintf("walpost.%s w WHERE w.slot = $1 AND w.table_oid = %d::oid AND %s", s.own, v.From, s.match)
+	if s.indexed {
+		// OFFSET keeps it to one probe for each row, whatever the statistics say.
+		stored = "LATERAL (SELECT w.seq FROM " + stored + " OFFSET 0) w WHERE true"
+	} else if _, err := tx.Exec(ctx, "SET LOCAL enable_nestloop = off"); err != nil {
+		return err
+	}
+	rows, _ := tx.Query(ctx, fmt.Sprintf("SELECT w.seq, %s::text FROM %s t, %s AND %s",
+		printedArray(v.To.Table.Key), v.To.Table.SQL(), stored, pages), Afresh, v.Slot)
 	var seq int64
 	var key string
 	_, err := pgx.ForEachRow(rows, []any{&seq, &key}, func() error {

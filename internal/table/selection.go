@@ -61,7 +61,8 @@ func (s Selection) bounds(ctx context.Context, conn *pg.Conn, m *decode.Mapping)
 			if at.IsZero() {
 				return "true"
 			}
-			return fmt.Sprintf("coalesce(%s %s '%s'::timestamptz, %t)", zone.Read(col), op, at.UTC().Format(time.RFC3339Nano), s.Rows != Delivered)
+			return fmt.Sprintf("coalesce(%s %s '%s'::timestamptz, %t)",
+				zone.Read(col), op, at.UTC().Format(time.RFC3339Nano), s.Rows != Delivered)
 		}
 		since := bound(">=", s.Since)
 		if s.FromXid != 0 {
@@ -86,8 +87,10 @@ func (s Selection) bounds(ctx context.Context, conn *pg.Conn, m *decode.Mapping)
 // migration that rewrote the table left its own id on every row, as on a column in
 // the catalog, and for those rows the condition recent decides.
 func writtenSince(m *decode.Mapping, xid uint64, recent string) string {
-	return fmt.Sprintf(`((t.xmin::text::bigint - %[1]d) & 4294967295 < (SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint - %[1]d)
-		AND (t.xmin <> ALL (ARRAY(SELECT a.xmin FROM pg_attribute a WHERE a.attrelid = %d AND a.attnum > 0)) OR %s))`, xid, m.Table.OID, recent)
+	const next = "(SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint)"
+	written := fmt.Sprintf("(t.xmin::text::bigint - %d) & 4294967295 < %s - %[1]d", xid, next)
+	migrations := fmt.Sprintf("ARRAY(SELECT a.xmin FROM pg_attribute a WHERE a.attrelid = %d AND a.attnum > 0)", m.Table.OID)
+	return fmt.Sprintf("(%s AND (t.xmin <> ALL (%s) OR %s))", written, migrations, recent)
 }
 
 func hasKey(col decode.Column, key string) string {

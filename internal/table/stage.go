@@ -75,7 +75,8 @@ func (t *staging) create(ctx context.Context, source Source) error {
 		err := tx.QueryRow(ctx, `SELECT pg_snapshot_xmax(pg_current_snapshot())::xid, $3 OR NOT EXISTS (SELECT FROM pg_index i
 			WHERE indrelid = $1 AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
 			AND (SELECT count(*) FROM pg_attribute WHERE attrelid = indrelid AND attnotnull AND attname = ANY($2::name[])
-				AND attnum = ANY(indkey[:indnkeyatts - 1])) = indnkeyatts)`, t.m.Table.OID, t.m.Table.Key, source.Whole).Scan(&xid, &t.required)
+				AND attnum = ANY(indkey[:indnkeyatts - 1])) = indnkeyatts)`,
+			t.m.Table.OID, t.m.Table.Key, source.Whole).Scan(&xid, &t.required)
 		if err != nil {
 			return err
 		}
@@ -135,7 +136,8 @@ func (s *Staged) fill(ctx context.Context, t *staging, snapshot string, rows Sel
 func (s *Staged) insert(ctx context.Context, tx pgx.Tx, t *staging, from string) error {
 	if t.whole && !t.required {
 		var expected int64
-		if err := tx.QueryRow(ctx, fmt.Sprintf("SELECT coalesce(sum(%s), 0) %s", printedSize(t.m), from), Afresh).Scan(&expected); err != nil {
+		sql := fmt.Sprintf("SELECT coalesce(sum(%s), 0) %s", printedSize(t.m), from)
+		if err := tx.QueryRow(ctx, sql, Afresh).Scan(&expected); err != nil {
 			return err
 		}
 		t.whole = expected <= s.room

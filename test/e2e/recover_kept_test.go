@@ -41,7 +41,8 @@ func TestRecoverOfKeptRowsFindsALongTransaction(t *testing.T) {
 	r.must(err)
 	_, err = writing.Exec(t.Context(), insert, early, r.kind, "early")
 	r.must(err)
-	r.emitUntil(`SELECT commit_time > $1::text::timestamptz + interval '1.5 s' FROM walpost.relays`, testbed.Value[string](t, r.db, `SELECT now()::text`))
+	later := testbed.Value[time.Time](t, r.db, `SELECT now() + interval '1.5 s'`) // the relay has looked at open transactions by then
+	r.emitUntil(`SELECT commit_time > $1 FROM walpost.relays`, later)
 	r.loseSlot(relay)
 
 	_, err = reading.Exec(t.Context(), insert, late, r.kind, "late")
@@ -68,6 +69,11 @@ func TestRecoverOfKeptRowsLeavesOutTheirHistory(t *testing.T) {
 	require.Regexp(t, few, r.MustExec(t, 0, "recover", "--dry-run").Stdout)
 	r.sql(`ALTER TABLE outbox ALTER payload TYPE text`)
 	require.Regexp(t, few, r.MustExec(t, 0, "recover", "--dry-run").Stdout, "after a rewrite")
+	r.sql(`UPDATE outbox SET type = 'Restored'; UPDATE walpost.migrations SET version = version`) // as restoring a dump does
+	require.Regexp(t, few, r.MustExec(t, 0, "recover", "--dry-run").Stdout, "after a restore")
+	r.sql(`UPDATE walpost.relays SET settings = jsonb_set(settings, '{horizon,origin}',
+		(SELECT xmin::text::jsonb FROM walpost.migrations WHERE version = 1))`)
+	require.Contains(t, r.MustExec(t, 0, "recover", "--dry-run").Stdout, "Includes 1000 rows", "after an update")
 	r.sql(`ALTER TABLE outbox RENAME TO old; CREATE TABLE outbox (LIKE old INCLUDING ALL); GRANT SELECT ON outbox TO ` + r.kind)
 	r.sql(`INSERT INTO outbox TABLE old`)
 	require.Regexp(t, few, r.MustExec(t, 0, "recover", "--dry-run").Stdout, "after a copy")

@@ -94,8 +94,12 @@ func TestRowKeysFollowTheirRowsThroughARecovery(t *testing.T) {
 	t.Parallel()
 	const copied = `ALTER TABLE outbox RENAME TO old; CREATE TABLE outbox (LIKE old INCLUDING ALL); INSERT INTO outbox TABLE old`
 	const byUUID = `ALTER TABLE outbox DROP CONSTRAINT outbox_pkey, ADD PRIMARY KEY (event_id)`
-	for name, c := range map[string]struct{ before, migration string }{
+	for name, c := range map[string]struct {
+		before, migration string
+		duplicates        int
+	}{
 		"a new key":      {migration: byUUID},
+		"a dropped key":  {migration: byUUID + `, DROP id`, duplicates: 1},
 		"a copied table": {before: byUUID, migration: copied},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -109,7 +113,7 @@ func TestRowKeysFollowTheirRowsThroughARecovery(t *testing.T) {
 			r.MustExec(t, 0, "recover", "--yes")
 			r.start(flags...)
 			r.requireRowKeysFollowed()
-			require.Zero(t, r.verify().Duplicates)
+			require.Equal(t, c.duplicates, r.verify().Duplicates)
 		})
 	}
 }
@@ -120,7 +124,8 @@ func TestANewTableThatCountsFromOneInheritsOnlyCopies(t *testing.T) {
 	relay := r.start(flags...)
 	r.storeRowKeys()
 	r.loseSlot(relay)
-	r.sql(`ALTER TABLE outbox RENAME TO old; CREATE TABLE outbox (LIKE old INCLUDING ALL); INSERT INTO outbox SELECT * FROM old WHERE id = 1`)
+	r.sql(`ALTER TABLE outbox RENAME TO old; CREATE TABLE outbox (LIKE old INCLUDING ALL)`)
+	r.sql(`INSERT INTO outbox SELECT * FROM old WHERE id = 1`)
 	ids := []string{r.audit.Add(r.topic, "refused"), r.audit.Add(r.topic, "unmarked")}
 	r.sql(`INSERT INTO outbox (id, event_id, aggregatetype, aggregateid) VALUES (2, $1, $3, 'refused'), (3, $2, $3, 'unmarked')`,
 		ids[0], ids[1], r.kind)

@@ -72,12 +72,31 @@ func TestRowsDeletedDuringASmallBackfillAreSent(t *testing.T) {
 	require.Zero(t, r.verify().Duplicates)
 }
 
+// addLargeRows adds 100 rows of the key "deleted", which make a polledTable too large to be copied whole.
+func (r *rig) addLargeRows() {
+	r.Helper()
+	r.sql(`INSERT INTO outbox (aggregate_type, aggregate_id, payload) SELECT $1, 'deleted', payload FROM generate_series(1, 100),
+		(SELECT to_jsonb(string_agg(repeat(md5(i::text), 2), '')) FROM generate_series(1, 2000) i) p (payload)`, r.kind)
+}
+
+func TestRowsDeletedDuringAReplayAreCounted(t *testing.T) {
+	r := newRig(t, servers{faulty: true}, polledTable)
+	r.leavePending(4000, 3000)
+	r.addLargeRows()
+	r.sql(`UPDATE outbox SET status = 'published', published_at = now()`)
+	r.must(r.start(polledTopic).Stop(t.Context()))
+	r.broker.Freeze()
+	replay := r.background("replay", "--since=2h", "--yes")
+	r.await(`SELECT EXISTS (SELECT FROM pg_class WHERE relname = 'walpost_work')`)
+	r.sql(`DELETE FROM outbox WHERE aggregate_id = 'deleted'`)
+	r.broker.Thaw()
+	r.exits(replay, 0, "Did not send 100 rows")
+}
+
 func TestRowsDeletedDuringALargeBackfillAreCounted(t *testing.T) {
 	r := newRig(t, servers{}, polledTable)
 	r.leavePending(4000, 3000)
-	// These make the table too large to be copied whole.
-	r.sql(`INSERT INTO outbox (aggregate_type, aggregate_id, payload) SELECT $1, 'deleted', payload FROM generate_series(1, 100),
-		(SELECT to_jsonb(string_agg(repeat(md5(i::text), 2), '')) FROM generate_series(1, 2000) i) p (payload)`, r.kind)
+	r.addLargeRows()
 	r.sql(`INSERT INTO outbox (aggregate_type, aggregate_id, status) VALUES ($1, 'k', 'failed'), ($1, 'k', 'processing')`, r.kind)
 	relay := r.pauseBackfill()
 	r.sql(`DELETE FROM outbox WHERE aggregate_id = 'deleted'`)
@@ -107,7 +126,8 @@ func TestRecoverKeepsAKeyInOrderAroundDeletedRows(t *testing.T) {
 				for _, step := range steps {
 					var sql string
 					for event := range strings.FieldsSeq(step) {
-						sql += fmt.Sprintf(`INSERT INTO outbox (aggregatetype, aggregateid, payload) VALUES ('%s', '%c', '%c');`, r.kind, event[0], event[1])
+						const insert = `INSERT INTO outbox (aggregatetype, aggregateid, payload) VALUES ('%s', '%c', '%c');`
+						sql += fmt.Sprintf(insert, r.kind, event[0], event[1])
 						if strings.HasSuffix(event, "-") {
 							sql += fmt.Sprintf(`DELETE FROM outbox WHERE aggregateid = '%c' AND payload = '%c';`, event[0], event[1])
 						}
@@ -124,7 +144,8 @@ func TestRecoverKeepsAKeyInOrderAroundDeletedRows(t *testing.T) {
 			r.MustExec(t, 0, "recover", "--yes")
 			parked := testbed.Value[string](t, r.db, `SELECT string_agg(DISTINCT convert_from(key, 'UTF8'), '') FROM walpost.dead_letters`)
 			r.start()
-			require.Equal(t, map[string]string{"a": "1 2 3 4 5", "b": "1 2", "c": "1 2 3 4 5", "d": "1 2 3 4", "e": "1 2"}, r.payloadsByKey(18))
+			want := map[string]string{"a": "1 2 3 4 5", "b": "1 2", "c": "1 2 3 4 5", "d": "1 2 3 4", "e": "1 2"}
+			require.Equal(t, want, r.payloadsByKey(18))
 			require.Equal(t, "abcd", parked)
 			for _, record := range r.records(18) {
 				for _, header := range record.Headers {
