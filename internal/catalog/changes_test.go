@@ -26,9 +26,9 @@ func TestBacklogAcrossSchemaChanges(t *testing.T) {
 	}{
 		"columns added": {
 			change: `ALTER TABLE outbox ADD note text, ADD headers jsonb DEFAULT '{"h": 1}';` + row,
-			second: `orders k2 v2 [id=2 event_type=Made h=1]`,
+			second: same,
 		},
-		"rival key added": {change: `ALTER TABLE outbox ADD partition_key text;` + row, second: same, onlyRunning: true},
+		"rival key added": {change: `ALTER TABLE outbox ADD partition_key text;` + row, second: same},
 		"type dropped": {
 			change: `ALTER TABLE outbox DROP type; INSERT INTO outbox VALUES (2, 'orders', 'k2', 'v2')`,
 			second: `orders k2 v2 [id=2]`,
@@ -69,7 +69,7 @@ func TestBacklogAcrossSchemaChanges(t *testing.T) {
 
 			mappings := []*decode.Mapping{before.Remap(describe(t, conn, "outbox"))}
 			if !c.onlyRunning {
-				mappings = append(mappings, mapTable(t, conn, "outbox", decode.Options{Columns: c.flags}))
+				mappings = append(mappings, mapTable(t, conn, "outbox", decode.Options{Columns: c.flags, Memories: []decode.Memory{before.Memory()}}))
 			}
 			for _, m := range mappings {
 				got, err := records(m, walMessages(t, db))

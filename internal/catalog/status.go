@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,12 +10,7 @@ import (
 
 	"example.com/walpost/decode"
 	"example.com/walpost/internal/pg"
-)
-
-const (
-	// samplePages bounds the work of finding a status's values, whatever the table's size.
-	samplePages = 1000
-	maxValues   = 20
+	"example.com/walpost/internal/table"
 )
 
 var (
@@ -32,10 +26,8 @@ WHERE contype = 'c' AND (conrelid = $1 AND conkey = ARRAY[$2::int2]
 ORDER BY oid`
 
 // With row-level security the sample would be an error, or a part of the truth.
-const sampleSQL = `
-WITH RECURSIVE tree(oid) AS (SELECT $1::oid UNION ALL SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
-SELECT CASE WHEN has_column_privilege($1::oid, $2::int2, 'SELECT') AND has_schema_privilege($3::text, 'USAGE') AND NOT row_security_active($1::oid)
-       THEN (SELECT sum(pg_relation_size(oid)) / current_setting('block_size')::int FROM tree) ELSE 0 END::float8`
+const readableSQL = `
+SELECT has_column_privilege($1::oid, $2::int2, 'SELECT') AND has_schema_privilege($3::text, 'USAGE') AND NOT row_security_active($1::oid)`
 
 // describeStatus gathers what tells the values of a status: its CHECK, or else
 // (unless it is an enum, or may not be read) a sample of its rows.
@@ -55,15 +47,11 @@ func describeStatus(ctx context.Context, q pg.Querier, t decode.Table, c *decode
 	if c.Checked != nil || c.Labels != nil {
 		return nil
 	}
-	var pages float64
-	if err := q.QueryRow(ctx, sampleSQL, t.OID, c.Num, t.Schema).Scan(&pages); err != nil || pages == 0 {
+	var readable bool
+	if err := q.QueryRow(ctx, readableSQL, t.OID, c.Num, t.Schema).Scan(&readable); err != nil || !readable {
 		return err
 	}
-	rows, _ = q.Query(ctx, fmt.Sprintf(
-		`SELECT left(%[1]s::text, 100) FROM %[2]s TABLESAMPLE SYSTEM ($1) REPEATABLE (0) WHERE %[1]s IS NOT NULL
-		 GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT $2`, pg.Quote(c.Name), t.SQL()),
-		min(100, 100*samplePages/pages), maxValues)
-	c.Present, err = pgx.CollectRows(rows, pgx.RowTo[string])
+	c.Present, err = table.SampleValues(ctx, q, t, c.Name)
 	return err
 }
 
