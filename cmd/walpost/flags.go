@@ -21,7 +21,7 @@ import (
 
 // databaseFlags say which relay a command is about.
 type databaseFlags struct {
-	DatabaseURL string `group:"Postgres" placeholder:"URL" help:"URL or key=value; several hosts allowed. Default: the PG* variables."`
+	DatabaseURL string `group:"Postgres" placeholder:"URL" help:"Connection string, in libpq's or a framework's form. Default: the PG* variables."`
 	Slot        string `group:"Postgres" placeholder:"NAME" help:"The relay's name, and its replication slot's. Default: walpost_<database>."`
 	databaseSecurityFlags
 }
@@ -43,6 +43,11 @@ func (f databaseFlags) connect(ctx context.Context, log zerolog.Logger, fn func(
 		return err
 	}
 	database.OnNotice = func(_ *pgconn.PgConn, n *pgconn.Notice) {
+		// A user's trigger may quote a row. Our own warnings come from DO blocks.
+		if n.Routine == "exec_stmt_raise" && !strings.Contains(n.Where, "inline_code_block") {
+			log.Warn().Msg("a function in the database raised a warning; the Postgres log has its text")
+			return
+		}
 		log.Warn().Str("notice", strings.TrimSpace(n.Message+". "+n.Hint)).Msg("from Postgres")
 	}
 	conn, err := pg.Connect(ctx, database)

@@ -58,7 +58,7 @@ func (t *Tail) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	conn, err := wal.Connect(ctx, t.Database)
+	conn, err := wal.Borrow(ctx, t.Database, t.Conn)
 	if err != nil {
 		return err
 	}
