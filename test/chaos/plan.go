@@ -31,6 +31,7 @@ func kinds() []kind {
 		{"lose-lock", 5, (*round).loseLock},
 		{"postgres-restart", 2, (*round).restartPostgres},
 		{"postgres-crash", 2, (*round).crashPostgres},
+		{"postgres-failover", 2, (*round).failover},
 		{"postgres-cut", 5, (*round).cutPostgres},
 		{"postgres-stall", 5, (*round).stallPostgres},
 		{"broker-kill", 1, (*round).killBroker},
@@ -57,7 +58,7 @@ type fault struct {
 	delay  time.Duration // once a relay is seen delivering
 	length time.Duration // of a freeze or a stall
 	node   int
-	cut    bool // whether a stall ends by losing what it held
+	cut    bool // whether a stall ends by losing what it held, and whether a failover also kills the leader
 }
 
 // plan deals n faults from a deck that is shuffled whenever it runs out, so that
