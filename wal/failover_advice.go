@@ -27,7 +27,8 @@ const followersSQL = `
 SELECT coalesce(s.slot_name::text, ''), r.pid IS NOT NULL, coalesce(r.application_name, ''),
        coalesce(s.xmin, s.catalog_xmin, r.backend_xmin) IS NOT NULL, r.replay_lsn IS NOT NULL, r.state IS NULL
 FROM pg_replication_slots s FULL JOIN pg_stat_replication r ON r.pid = s.active_pid
-WHERE coalesce(s.slot_type = 'physical' AND NOT s.temporary, NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = r.pid AND datid IS NOT NULL))
+WHERE coalesce(s.slot_type = 'physical' AND NOT s.temporary,
+               NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = r.pid AND datid IS NOT NULL))
 ORDER BY 1`
 
 var backupTool = regexp.MustCompile(`^(pg_receivewal|pg_basebackup|barman|wal-g)`)
@@ -108,7 +109,8 @@ func (s followers) adviceOnListed() Advice {
 	absent := slices.DeleteFunc(slices.Clone(s.listed), func(name string) bool { return slices.Contains(active, name) })
 	backups := listed(follower.isBackup)
 	noFeedback := listed(func(f follower) bool { return !f.Feedback })
-	text := "events wait for standby slot " + strings.Join(s.listed, ", ") + "; on the standby, check that pg_replication_slots shows ours as synced"
+	text := "events wait for standby slot " + strings.Join(s.listed, ", ") +
+		"; on the standby, check that pg_replication_slots shows ours as synced"
 	fix := ""
 	switch {
 	case len(absent) > 0:

@@ -167,7 +167,8 @@ func TestPublicationThatExceptsTheOutbox(t *testing.T) {
 }
 
 func TestPartitionThatCameAndWentUnseenIsAGap(t *testing.T) {
-	r := newRig(t, servers{}, orderedTable+` PARTITION BY RANGE (sequence)`, `CREATE PUBLICATION theirs FOR ALL TABLES WITH (publish = 'insert')`)
+	r := newRig(t, servers{}, orderedTable+` PARTITION BY RANGE (sequence)`,
+		`CREATE PUBLICATION theirs FOR ALL TABLES WITH (publish = 'insert')`)
 	r.must(r.start("--publication", "theirs").Stop(t.Context()))
 	r.sql(`CREATE TABLE brief PARTITION OF outbox DEFAULT`)
 	r.emit(3, "a")
