@@ -22,6 +22,9 @@ var (
 	errDenied   = errors.New("closed to walpost")
 )
 
+// maxRequests is how many may be at one address of the admin API at a time.
+const maxRequests = 16
+
 // admin reads what the binary protocol does not tell.
 type admin struct {
 	*broker
@@ -36,7 +39,8 @@ var versionPattern = regexp.MustCompile(`^\d+\.[\w.+-]{1,40}$`)
 func (b *broker) dialAdmin(ctx context.Context, config *tls.Config) (_ *admin, err error) {
 	for _, address := range b.admins {
 		a := &admin{broker: b, url: address, http: &http.Client{
-			Transport: &http.Transport{TLSClientConfig: config}, Timeout: 10 * time.Second,
+			Transport: &http.Transport{TLSClientConfig: config, MaxIdleConnsPerHost: maxRequests, MaxConnsPerHost: maxRequests},
+			Timeout:   10 * time.Second,
 			// A broker redirects to a topic's owner, which wants the credentials too.
 			CheckRedirect: func(next *http.Request, via []*http.Request) error {
 				if next.URL.Scheme != address.Scheme || len(via) > 5 {
@@ -65,41 +69,71 @@ func (a *admin) greet(ctx context.Context) error {
 }
 
 // keeping is what makes a topic keep an event that it has acknowledged.
-type keeping struct{ subscribed, retained bool }
+type keeping struct{ subscribed, retained, partitioned bool }
 
-// keeping takes a name that has passed CheckTopic. Any producer may read a topic's
-// subscriptions, but only an administrator its retention.
+func (k keeping) keeps() bool { return k.subscribed || k.retained }
+
+// keeping takes a name that has passed CheckTopic, and creates no topic. Any producer may
+// read a topic's subscriptions, but only an administrator its retention.
 func (a *admin) keeping(ctx context.Context, name string) (k keeping, err error) {
-	if k.subscribed, err = a.subscribed(ctx, topicPath(name)); k.subscribed || err != nil {
-		return k, err
-	}
-	var retention struct{ RetentionTimeInMinutes, RetentionSizeInMB int64 }
-	if err := a.read(ctx, topicPath(name)+"/retention?applied=true", &retention); err != nil && !errors.Is(err, errDenied) {
-		return k, err
-	}
-	return keeping{retained: retention.RetentionTimeInMinutes != 0 && retention.RetentionSizeInMB != 0}, nil
-}
-
-// subscribed reports whether every partition has a consumer's durable subscription.
-func (a *admin) subscribed(ctx context.Context, path string) (bool, error) {
+	path := topicPath(name)
 	var layout struct{ Partitions int }
 	if err := a.read(ctx, path+"/partitions", &layout); err != nil {
+		return k, err
+	}
+	k.partitioned = layout.Partitions > 0
+	k.subscribed, err = a.subscribed(ctx, path, k.partitioned)
+	if k.subscribed || err != nil {
+		return k, err
+	}
+	k.retained, err = a.retained(ctx, path)
+	return k, err
+}
+
+// keepingAgain is keeping, in one request if the topic still keeps its events as it last did.
+func (a *admin) keepingAgain(ctx context.Context, name string, last keeping) (keeping, error) {
+	var still bool
+	var err error
+	switch {
+	case last.subscribed:
+		still, err = a.subscribed(ctx, topicPath(name), last.partitioned)
+	case last.retained:
+		still, err = a.retained(ctx, topicPath(name))
+	}
+	if still && err == nil {
+		return last, nil
+	}
+	return a.keeping(ctx, name)
+}
+
+func (a *admin) retained(ctx context.Context, path string) (bool, error) {
+	var retention struct{ RetentionTimeInMinutes, RetentionSizeInMB int64 }
+	if err := a.read(ctx, path+"/retention?applied=true", &retention); err != nil && !errors.Is(err, errDenied) {
 		return false, err
 	}
+	return retention.RetentionTimeInMinutes != 0 && retention.RetentionSizeInMB != 0, nil
+}
+
+// briefStats leaves out of a topic's statistics what is costly to gather.
+const briefStats = "subscriptionBacklogSize=false&excludePublishers=true&excludeConsumers=true"
+
+// subscribed reports whether every partition has a consumer's durable subscription.
+func (a *admin) subscribed(ctx context.Context, path string, partitioned bool) (bool, error) {
 	var stats struct {
 		partition
+		Metadata   struct{ Partitions int }
 		Partitions map[string]partition
 	}
-	if layout.Partitions == 0 {
-		err := a.read(ctx, path+"/stats", &stats)
+	if !partitioned {
+		err := a.read(ctx, path+"/stats?"+briefStats, &stats)
 		return stats.subscribed(), err
 	}
 	// Pulsar deletes idle partitions that have no subscription, and keeps the topic.
-	if err := a.read(ctx, path+"/partitioned-stats?perPartition=true", &stats); err != nil && !errors.Is(err, errNotFound) {
+	if err := a.read(ctx, path+"/partitioned-stats?perPartition=true&"+briefStats, &stats); err != nil && !errors.Is(err, errNotFound) {
 		return false, err
 	}
 	maps.DeleteFunc(stats.Partitions, func(_ string, p partition) bool { return !p.subscribed() })
-	return len(stats.Partitions) >= layout.Partitions, nil
+	return len(stats.Partitions) >= max(stats.Metadata.Partitions, 1), nil
 }
 
 type partition struct {

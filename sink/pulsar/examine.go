@@ -3,7 +3,6 @@ package pulsar
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 
@@ -24,23 +23,16 @@ func (c *client) Examine(ctx context.Context, sample []event.Event) []sink.Findi
 func (c *client) examineTopic(ctx context.Context, name string, messages []*ordered.Message, brokerBytes int) []sink.Finding {
 	var findings []sink.Finding
 	var p policies
-	t := &topic{name: name, refusal: event.RefuseName(CheckTopic(name))}
-	if t.refusal == nil {
-		k, err := c.admin.keeping(ctx, name)
-		if err == nil || errors.Is(err, errDenied) {
-			err = c.open(t) // only now: a producer would create a missing topic
-			c.release(t)
-		}
-		if err == nil && t.refusal == nil {
-			p, err = c.admin.policies(ctx, name)
-			p.brokerBytes, findings = brokerBytes, p.findings(name, k)
-		}
-		switch {
-		case errors.Is(err, errNotFound):
-			t.refusal = missingRefusal(name)
-		case err != nil && findings == nil:
-			findings = []sink.Finding{{Level: sink.Fault, Check: "topic", Message: err.Error()}}
-		case err != nil:
+	t := &topic{name: name}
+	err := c.open(t)
+	c.release(t)
+	switch {
+	case err != nil:
+		findings = []sink.Finding{{Level: sink.Fault, Check: "topic", Message: err.Error()}}
+	case t.refusal == nil:
+		p, err = c.admin.policies(ctx, name)
+		p.brokerBytes, findings = brokerBytes, p.findings(name, t.keeping)
+		if err != nil {
 			findings = append(findings, sink.Finding{
 				Level: sink.Warning, Check: "topic", Message: fmt.Sprintf("the policies of topic %q were not examined: %v", name, err),
 				Fix: "run doctor with the credentials of the tenant's administrator",

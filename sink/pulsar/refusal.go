@@ -47,8 +47,7 @@ func topicRefusal(name string, err error) *event.Refusal {
 	case "TopicNotFound":
 		return missingRefusal(name)
 	case "AuthorizationError":
-		return event.Refuse(event.UnauthorizedTopic, "walpost may not write to topic %q: "+
-			"grant its role produce with `pulsar-admin namespaces grant-permission`, and check that the tenant and namespace exist", name)
+		return unauthorizedRefusal(name)
 	case "TopicTerminatedError":
 		why = "it is terminated, so delete it and create it anew"
 	case "ProducerBlockedQuotaExceededError", "ProducerBlockedQuotaExceededException":
@@ -70,8 +69,14 @@ func topicRefusal(name string, err error) *event.Refusal {
 	return event.Refuse(event.UnavailableTopic, "topic %q takes no events: %s", name, why)
 }
 
+func unauthorizedRefusal(name string) *event.Refusal {
+	return event.Refuse(event.UnauthorizedTopic, "walpost may not write to topic %q: "+
+		"grant its role produce with `pulsar-admin namespaces grant-permission`, and check that the tenant and namespace exist", name)
+}
+
 func missingRefusal(name string) *event.Refusal {
-	return event.Refuse(event.MissingTopic, "topic %q, or its namespace or tenant, does not exist: create it with `pulsar-admin topics create`, and its subscriptions", name)
+	return event.Refuse(event.MissingTopic, "topic %q, or its namespace or tenant, does not exist: "+
+		"create it with `pulsar-admin topics create-partitioned-topic`, and its subscriptions", name)
 }
 
 func unkeptRefusal(name string) *event.Refusal {

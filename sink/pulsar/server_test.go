@@ -44,6 +44,8 @@ func TestAgainstAServer(t *testing.T) {
 	t.Run("closed topics", s.closedTopics)
 	t.Run("a topic that keeps nothing", s.unkept)
 	t.Run("a topic that keeps some", s.partlyKept)
+	t.Run("a subscription that is removed", s.unsubscribed)
+	t.Run("a missing topic is not created", s.notCreated)
 	t.Run("Key_Shared", s.keyShared)
 	t.Run("partitions", s.partitions)
 	t.Run("deduplication", s.deduplication)
@@ -250,7 +252,7 @@ func (s server) closedTopics(t *testing.T) {
 	})
 }
 
-// Pulsar's default is to create a topic, with no subscription, for its first producer.
+// Pulsar's default is to create a topic for its first consumer.
 func (s server) unkept(t *testing.T) {
 	topic, namespace := s.topic(t, "unkept")
 	s.admin(t, "POST", namespace+"/permissions/producer", `["produce"]`)
@@ -259,7 +261,7 @@ func (s server) unkept(t *testing.T) {
 		topic += "x"
 		out, e := s.open(t, "producer"), newEvent(topic, "k", 1)
 		send(t, out, e)
-		refused(t, e, event.UnavailableTopic, "no subscription")
+		refused(t, e, event.MissingTopic, "does not exist")
 		consumer, err := s.library(t).Subscribe(pulsar.ConsumerOptions{Topic: topic, SubscriptionName: "late"})
 		require.NoError(t, err)
 		await(t, out, topic, false)
@@ -269,9 +271,60 @@ func (s server) unkept(t *testing.T) {
 
 	topic += "x"
 	out := s.open(t, "admin")
-	await(t, out, topic, true)
+	s.admin(t, "PUT", brokers.PulsarPath(topic)+"/partitions", "2")
+	refused(t, await(t, out, topic, true), event.UnavailableTopic, "no subscription")
 	s.admin(t, "POST", namespace+"/retention", `{"retentionTimeInMinutes":60,"retentionSizeInMB":-1}`)
 	await(t, out, topic, false)
+	s.admin(t, "DELETE", namespace+"/retention", "")
+	refused(t, await(t, out, topic, true), event.UnavailableTopic, "no subscription")
+}
+
+func (s server) notCreated(t *testing.T) {
+	topic, namespace := s.topic(t, "uncreated")
+	topic += "-later"
+	s.admin(t, "POST", namespace+"/permissions/producer", `["produce"]`)
+	s.admin(t, "POST", namespace+"/autoTopicCreation", `{"allowAutoTopicCreation":true,"topicType":"non-partitioned"}`)
+	out := s.open(t, "producer")
+	await(t, out, topic, true)
+	s.admin(t, "PUT", brokers.PulsarPath(topic)+"/partitions", "3") // 409 if the topic exists
+	s.admin(t, "PUT", brokers.PulsarPath(topic)+"/subscription/keep", "")
+	await(t, out, topic, false)
+}
+
+func (s server) unsubscribed(t *testing.T) {
+	topic, namespace := s.topic(t, "unsubscribed")
+	other := topic + "-other"
+	require.NoError(t, s.Create(t.Context(), other))
+	s.admin(t, "POST", namespace+"/permissions/producer", `["produce"]`)
+	out, subscription := s.open(t, "producer"), brokers.PulsarPath(topic)+"/subscription/keep"
+	send(t, out, newEvent(topic, "k", 1), newEvent(other, "k", 1))
+
+	// The admin API is not behind the proxy, so it approves of messages that arrive only after the removal.
+	events := []*event.Event{newEvent(topic, "k", 1), newEvent(other, "k", 1), newEvent(topic, "k", 1), newEvent(other, "k", 1)}
+	s.Proxy().Freeze()
+	defer s.Proxy().Thaw()
+	done, ctx := make(chan error), patient(t)
+	go func() { done <- out.Send(ctx, events) }()
+	require.NoError(t, testbed.Until(ctx, "both topics to await receipts", func(context.Context) (bool, error) {
+		return strings.Count(stacks(), "pulsar.(*client).send(") == 2 && !strings.Contains(stacks(), "pulsar.(*client).open("), nil
+	}))
+	s.admin(t, "DELETE", subscription, "")
+	s.Proxy().Thaw()
+	require.NoError(t, <-done)
+	refused(t, events[0], event.UnavailableTopic, "no subscription")
+	refused(t, events[2], event.UnavailableTopic, "no subscription")
+	require.Nil(t, events[1].Refusal)
+	require.Nil(t, events[3].Refusal)
+	require.Len(t, s.read(t, other), 3)
+
+	s.admin(t, "PUT", subscription, "")
+	await(t, out, topic, false)
+
+	// A topic that walpost may no longer ask about holds up no other.
+	s.admin(t, "DELETE", namespace+"/permissions/producer", "")
+	refusals, err := driver.Dial(t, s.config(t, "producer"), sink.Session{}).(*client).Verify(ctx, []string{topic})
+	require.NoError(t, err)
+	require.Equal(t, unauthorizedRefusal(topic), refusals[topic])
 }
 
 func (s server) partlyKept(t *testing.T) {
@@ -291,7 +344,7 @@ func (s server) partlyKept(t *testing.T) {
 		return len(names) == 2, err
 	}))
 	s.admin(t, "DELETE", brokers.PulsarPath(topic)+"/subscription/keep", "")
-	c.topics[topic].vettedAt = time.Now().Add(-vettingLasts)
+	c.topics[topic].vettedAt = time.Now().Add(-ordered.VerifyEvery)
 	require.Equal(t, unkeptRefusal(topic), refusal(topic))
 
 	topic += "-split"
@@ -494,7 +547,7 @@ func (s server) doctor(t *testing.T) {
 	for range 2 { // neither Ping nor doctor creates it
 		require.Contains(t, examine(cfg, unread), "does not exist")
 	}
-	send(t, s.open(t, "admin"), unread)
+	s.admin(t, "PUT", brokers.PulsarPath(unread.Topic)+"/partitions", "2")
 	require.Contains(t, examine(cfg, unread), "fault topic: topic \""+unread.Topic+"\" has no subscription")
 	s.admin(t, "POST", namespace+"/retention", `{"retentionTimeInMinutes":-1,"retentionSizeInMB":-1}`)
 	s.admin(t, "POST", namespace+"/messageTTL", "3600")

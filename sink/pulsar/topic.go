@@ -12,6 +12,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar/backoff"
 
 	"example.com/walpost/event"
+	"example.com/walpost/sink/ordered"
 )
 
 const (
@@ -19,9 +20,6 @@ const (
 	maxTopics = 256
 	// refusalLasts spares the other topics a question about a refused one in every wave.
 	refusalLasts = 500 * time.Millisecond
-	// vettingLasts is how long a topic is trusted not to lose its last subscription.
-	vettingLasts = 5 * time.Second
-	quickly      = time.Second
 )
 
 var errLost = errors.New("the broker closed the producer: it is stopping, or moving or blocking the topic")
@@ -36,8 +34,8 @@ type topic struct {
 	lose     context.CancelCauseFunc
 	fits     int // the largest size that has passed a trial
 
-	vettedAt time.Time
-	unkept   bool // it was then found not to keep its events
+	keeping  keeping
+	vettedAt time.Time // when keeping was read
 
 	refusal   *event.Refusal
 	refusedAt time.Time
@@ -74,21 +72,36 @@ func (c *client) release(t *topic) {
 
 // open gives t a live producer, or a refusal.
 func (c *client) open(t *topic) error {
-	switch {
-	case t.producer != nil && t.life.Err() == nil:
-		if time.Since(t.vettedAt) > vettingLasts {
-			_ = c.vet(t, quickly) // delivery need not stop with the admin API
+	if t.live() {
+		if time.Since(t.vettedAt) <= ordered.VerifyEvery {
+			return nil
 		}
-		return nil
-	case time.Since(t.refusedAt) < refusalLasts:
-		return nil
-	case t.unkept && c.vet(t, quickly) == nil && t.unkept: // far cheaper than a producer
+		return c.vet(t)
+	}
+	if time.Since(t.refusedAt) < refusalLasts {
 		return nil
 	}
 	c.release(t)
-	if t.refusal = event.RefuseName(CheckTopic(t.name)); t.refusal != nil {
+	t.keeping, t.refusal = keeping{}, event.RefuseName(CheckTopic(t.name))
+	if t.refusal != nil {
 		return nil
 	}
+	// A producer would create a missing topic, with no partitions. If the admin API is
+	// closed to us, only a producer tells whether the topic is too.
+	vetted := c.vet(t)
+	if t.refusal != nil || vetted != nil && !errors.Is(vetted, errDenied) {
+		return vetted
+	}
+	if err := c.produce(t); err != nil || t.refusal != nil {
+		return err
+	}
+	return vetted
+}
+
+func (t *topic) live() bool { return t.producer != nil && t.life.Err() == nil }
+
+// produce gives t a new producer, or a refusal.
+func (c *client) produce(t *topic) error {
 	life, lose := context.WithCancelCause(c.life)
 	options := pulsar.ProducerOptions{
 		// With no Name the broker makes up a new one, so its deduplication drops nothing.
@@ -107,10 +120,6 @@ func (c *client) open(t *topic) error {
 	if err == nil {
 		t.producer, t.life, t.lose = producer, life, lose
 		c.known.Store(new(t.name))
-		if err := c.vet(t, c.admin.http.Timeout); err != nil {
-			c.release(t)
-			return fmt.Errorf("ask the admin API whether topic %q keeps its events: %w", t.name, err)
-		}
 		return nil
 	}
 	lose(err)
@@ -119,16 +128,4 @@ func (c *client) open(t *topic) error {
 	}
 	t.refusedAt = time.Now()
 	return nil
-}
-
-// vet refuses t if it does not keep its events.
-func (c *client) vet(t *topic, within time.Duration) error {
-	ctx, cancel := context.WithTimeout(c.life, within)
-	defer cancel()
-	k, err := c.admin.keeping(ctx, t.name)
-	if t.vettedAt, t.unkept = time.Now(), err == nil && !k.subscribed && !k.retained; t.unkept {
-		c.release(t)
-		t.refusal, t.refusedAt = unkeptRefusal(t.name), t.vettedAt
-	}
-	return err
 }

@@ -52,7 +52,7 @@ var cases = []struct {
 	{name: "null-topic", run: nullTopic},
 	{name: "missing", run: missingDestination},
 	{name: "serial-ids", run: serialIDs},
-	{name: "unsubscribed", run: unsubscribed, only: "rabbitmq nats"},
+	{name: "unsubscribed", run: unsubscribed, only: "rabbitmq nats pulsar"},
 	{name: "sourced", run: sourcedStreams, only: "nats"},
 	{name: "versions-polled", run: polledVersions},
 	{name: "versions-streamed", run: streamedVersions, only: "nats sqs"},
