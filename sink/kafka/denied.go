@@ -45,7 +45,7 @@ func (a *access) fix(err error) string {
 	case says("invalid large response size"): // the greeting of another protocol, read as a length
 		return "what answers there is not Kafka: check the port in --brokers, or name that broker with --sink"
 	case notTLS:
-		return "this listener has no TLS: use the broker's TLS port in --brokers, or remove --kafka-tls and the certificate flags"
+		return "this listener has no TLS: use the broker's TLS port in --brokers, or remove --kafka-tls and the certificate flags, and any SSL:// in --brokers"
 	case errors.Is(err, kerr.UnsupportedSaslMechanism):
 		return "this listener does not offer " + a.SASL + ": set --kafka-sasl to one of its sasl.enabled.mechanisms"
 	case errors.Is(err, kerr.IllegalSaslState):

@@ -45,11 +45,15 @@ type cluster struct {
 // New checks cfg, registers the sink's metrics and returns its opener.
 func New(cfg Config, reg prometheus.Registerer) (sink.Opener, error) {
 	c := &cluster{Config: cfg}
-	var err error
-	if c.Brokers, err = seeds(cfg.Brokers); err != nil {
-		return nil, err
+	seeds, demands, err := bootstrap(cfg.Brokers)
+	if err != nil {
+		return nil, exit.Config("%w", err)
 	}
-	if c.access, err = newAccess(cfg.Security); err != nil {
+	c.Brokers = seeds
+	if c.Security, err = demands.require(cfg.Security); err != nil {
+		return nil, exit.Config("%w", err)
+	}
+	if c.access, err = newAccess(c.Security); err != nil {
 		return nil, err
 	}
 	if c.compressor, err = newCompressor(cfg.Compression); err != nil {
@@ -80,26 +84,6 @@ func (c *cluster) open(of sink.Session) (sink.Sink, error) {
 		return &exactlyOnce{session: s}, nil
 	}
 	return &atLeastOnce{session: s}, nil
-}
-
-func seeds(brokers []string) ([]string, error) {
-	var seeds []string
-	for _, b := range brokers {
-		b = strings.TrimSpace(b)
-		if strings.ContainsAny(b, "/@ ") {
-			return nil, exit.Config("--brokers takes host:port addresses separated by commas, with no scheme, credentials or path; a broker that is not Kafka needs --sink")
-		}
-		if b != "" {
-			seeds = append(seeds, b)
-		}
-	}
-	if len(seeds) == 0 {
-		return nil, exit.Config("--brokers is empty: give at least one host:port")
-	}
-	if err := kgo.ValidateOpts(kgo.SeedBrokers(seeds...)); err != nil {
-		return nil, exit.Config("--brokers: %w; give host:port addresses separated by commas", err)
-	}
-	return seeds, nil
 }
 
 func newCompressor(name string) (kgo.Compressor, error) {

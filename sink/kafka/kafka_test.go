@@ -14,7 +14,7 @@ func TestBadConfig(t *testing.T) {
 	brokers := []string{"127.0.0.1:9092"}
 	for want, cfg := range map[string]Config{
 		"--brokers is empty":     {Brokers: []string{" "}},
-		"no scheme, credentials": {Brokers: []string{"kafka://me:secret@127.0.0.1:9092"}},
+		"holds credentials":      {Brokers: []string{"kafka://me:secret@127.0.0.1:9092"}},
 		"give host:port":         {Brokers: []string{"127.0.0.1:port"}},
 		`--compression "brotli"`: {Brokers: brokers, Compression: "brotli"},
 		`--partitioner "random"`: {Brokers: brokers, Partitioner: "random"},

@@ -80,7 +80,7 @@ func TestSecurityFlagsThatCannotWork(t *testing.T) {
 		"--kafka-cert-file " + one.CertFile:                                               "go together",
 		"--kafka-cert-file " + one.CertFile + " --kafka-key-file " + other.KeyFile:        "not a pair",
 		"--kafka-cert-file " + one.KeyFile + " --kafka-key-file " + one.CertFile:          "not a pair",
-		"--brokers u:" + hush + "@" + addr:                                                "no scheme, credentials",
+		"--brokers u:" + hush + "@" + addr:                                                "holds credentials",
 
 		"--database-password-file " + hush: "--database-password-file cannot be read",
 		"--database-url postgres://u:" + hush + "@" + addr + " --database-password-file " + password: "remove one",
