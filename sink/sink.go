@@ -20,7 +20,8 @@ type Sink interface {
 	Resume(ctx context.Context) ([]byte, error)
 
 	// Expect says, before a Send, what Commit will be given if nothing is refused.
-	// An exactly-once sink saves a round trip by sending it with the events.
+	// The sink saves a round trip by sending it with the events. Like Commit, it
+	// is called only under exactly-once delivery.
 	Expect(token []byte)
 
 	// Send returns once the broker has acknowledged every event but those on
@@ -31,9 +32,10 @@ type Sink interface {
 	// reference to the events once it has returned nil.
 	Send(ctx context.Context, events []*event.Event) error
 
-	// Commit follows every Send. An exactly-once sink makes that Send's events
-	// and token visible together; an error leaves it unknown whether it did.
-	// Any other sink has nothing left to do.
+	// Commit follows each Send under exactly-once delivery, and makes that Send's
+	// events and token visible together; an error leaves it unknown whether it
+	// did. Under at-least-once delivery it is not called, so Send must leave
+	// nothing for it to do.
 	Commit(ctx context.Context, token []byte) error
 
 	// Close abandons whatever is in flight, and returns promptly.
