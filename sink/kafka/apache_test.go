@@ -111,12 +111,19 @@ func unreadableSettings(t *testing.T, r *rig) {
 
 // The transactions' coordinator is killed with batches in flight. As the relay
 // does, the test starts a new session after an error and goes on from the token.
-//
-// It takes three nodes, since Kafka can lose the marker of a transaction whose
-// partition has no leader (KAFKA-20734).
+// A lone broker can come back as coordinator before it leads its partitions, and
+// then skips their markers.
 func TestBrokerKilledUnderLoad(t *testing.T) {
 	t.Parallel()
-	bed := testbed.NewBroker(t, testbed.BrokerOptions{Kind: testbed.Kafka, Nodes: 3})
+	for name, nodes := range map[string]int{"one broker": 1, "three brokers": 3} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			killUnderLoad(t, testbed.NewBroker(t, testbed.BrokerOptions{Kind: testbed.Kafka, Nodes: nodes}))
+		})
+	}
+}
+
+func killUnderLoad(t *testing.T, bed *testbed.Broker) {
 	var checks []func()
 	stop := make(chan struct{})
 	for _, exactly := range []bool{false, true} {

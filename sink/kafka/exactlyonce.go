@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -13,6 +15,8 @@ import (
 
 // maxRedos bounds the transactions that one Send may abort. One is the rule.
 const maxRedos = 16
+
+const transactionTimeout = 40 * time.Second
 
 // exactlyOnce makes each Send and its Commit one Kafka transaction.
 //
@@ -29,12 +33,26 @@ type exactlyOnce struct {
 	turn      int
 	open      bool   // whether producers[turn] is in a transaction
 	written   []byte // the token that this transaction holds already
+
+	checker *checker  // nil on a broker that cannot describe transactions
+	checks  [4]*check // of each producer's last transaction
+	running sync.WaitGroup
 }
 
-func (e *exactlyOnce) Close() { e.close(e.producers[:]...) }
+func (e *exactlyOnce) Close() {
+	e.close(e.producers[:]...)
+	e.running.Wait()
+}
+
+func (e *exactlyOnce) transactionalID(i int) string {
+	return fmt.Sprintf("%s%s-%d", transactionalPrefix, e.RelayID, i)
+}
 
 func (e *exactlyOnce) Resume(ctx context.Context) ([]byte, error) {
 	if err := e.retry(ctx, func() error { return e.preparePositions(ctx) }); err != nil {
+		return nil, err
+	}
+	if err := e.retry(ctx, func() error { return e.startChecking(ctx) }); err != nil {
 		return nil, err
 	}
 	if err := e.retry(ctx, func() error { return e.fence(ctx) }); err != nil {
@@ -49,16 +67,35 @@ func (e *exactlyOnce) Resume(ctx context.Context) ([]byte, error) {
 	return token, err
 }
 
+// startChecking checks the markers of earlier sessions, and starts the checker for this one's.
+func (e *exactlyOnce) startChecking(ctx context.Context) error {
+	able, err := e.describesTransactions(ctx)
+	if err != nil || !able {
+		return err
+	}
+	var ids []string
+	for i := range e.producers {
+		ids = append(ids, e.transactionalID(i))
+	}
+	if err := e.repairEarlierSessions(ctx, ids); err != nil {
+		return err
+	}
+	e.checker = &checker{session: e.session, ended: make(chan *check, len(ids)), hurry: make(chan struct{}, 1)}
+	e.running.Go(func() { e.checker.run(e.life) })
+	return nil
+}
+
 // fence takes over the ids in the order in which they are then used, so of two
 // rivals, one that commits has not been overtaken by the other.
 func (e *exactlyOnce) fence(ctx context.Context) error {
 	for i := range e.producers {
 		e.producers[i].close()
-		id := fmt.Sprintf("%s%s-%d", transactionalPrefix, e.RelayID, i)
-		p, err := e.newProducer(kgo.TransactionalID(id))
-		if e.producers[i] = p; err != nil {
+		id := e.transactionalID(i)
+		p, err := e.newProducer(kgo.TransactionalID(id), kgo.TransactionTimeout(transactionTimeout))
+		if err != nil {
 			return err
 		}
+		e.producers[i] = p
 		if _, _, err := p.client.ProducerID(ctx); err != nil {
 			return fmt.Errorf("take over transactional id %q: %w", id, err)
 		}
@@ -135,19 +172,65 @@ func (e *exactlyOnce) begin(ctx context.Context) (*producer, error) {
 	if e.open {
 		return p, nil
 	}
+	if err := e.awaitCheck(ctx); err != nil {
+		return nil, err
+	}
 	defer context.AfterFunc(ctx, e.end)() // the call takes no context, and can ask the broker
 	if err := p.client.BeginTransaction(); err != nil {
 		return nil, fmt.Errorf("begin a transaction: %w", err)
 	}
 	e.open = true
+	p.firstOffsets = map[topicPartition]int64{}
+	e.tokenHeaders = topicsHeader(e.checks[:], e.queues.all)
 	return p, nil
 }
 
+// awaitCheck returns once the last transaction of the producer whose turn it is
+// has every marker. The next producer's is then checked during this one's turn.
+func (e *exactlyOnce) awaitCheck(ctx context.Context) error {
+	if last := e.checks[e.turn]; !last.passed() {
+		e.checker.needSoon()
+		err := e.watched(ctx, func() error {
+			select {
+			case <-last.done:
+				return last.err
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if !e.checks[(e.turn+1)%len(e.checks)].passed() {
+		e.checker.needSoon()
+	}
+	return nil
+}
+
 func (e *exactlyOnce) finish(ctx context.Context, how kgo.TransactionEndTry) error {
-	p := e.producers[e.turn]
+	turn := e.turn
 	e.rider, e.written = nil, nil
-	e.open, e.turn = false, (e.turn+1)%len(e.producers)
-	return e.watched(ctx, func() error { return p.client.EndTransaction(ctx, how) })
+	e.open, e.turn = false, (turn+1)%len(e.producers)
+	if err := e.watched(ctx, func() error { return e.producers[turn].client.EndTransaction(ctx, how) }); err != nil {
+		return err
+	}
+	if e.checker != nil {
+		e.checks[turn] = e.newCheck(turn, how == kgo.TryCommit)
+		e.checker.ended <- e.checks[turn]
+	}
+	return nil
+}
+
+func (e *exactlyOnce) newCheck(turn int, commit bool) *check {
+	c := &check{producer: e.producers[turn], done: make(chan struct{})}
+	c.id, c.commit = e.transactionalID(turn), commit
+	c.unchecked = make(map[topicPartition]written, len(c.producer.firstOffsets))
+	for tp, offset := range c.producer.firstOffsets {
+		c.unchecked[tp] = written{firstOffset: offset, leaderEpoch: e.topics[tp.topic].leaderEpoch(tp.partition)}
+		c.topics = addTopic(c.topics, tp.topic)
+	}
+	return c
 }
 
 func (e *exactlyOnce) failure(ctx context.Context, err error) error {

@@ -37,15 +37,25 @@ func fault(check string, err error) []sink.Finding {
 
 // examinePositions checks the topic that exactly-once needs, if it exists.
 func (in *Inspector) examinePositions(ctx context.Context) []sink.Finding {
-	t, state := &topic{name: positionsTopic}, "is made by the first run"
-	err := in.s.locate(ctx, []*topic{t}, false)
-	if err == nil && !t.missing() {
-		state, err = "exists", in.s.preparePositions(ctx)
-	}
-	if err != nil {
+	t := in.s.topicNamed(positionsTopic)
+	if err := in.s.locate(ctx, []*topic{t}, false); err != nil {
 		return fault("exactly-once", err)
 	}
-	return []sink.Finding{{Level: sink.OK, Check: "exactly-once", Message: "the position topic " + state}}
+	if t.missing() {
+		return []sink.Finding{{Level: sink.OK, Check: "exactly-once", Message: "the position topic is made by the first run"}}
+	}
+	if err := in.s.preparePositions(ctx); err != nil {
+		return fault("exactly-once", err)
+	}
+	facts := []topicFacts{{Name: positionsTopic}}
+	if err := in.replication(ctx, facts); err != nil {
+		return fault("exactly-once", err)
+	}
+	found := []sink.Finding{{Level: sink.OK, Check: "exactly-once", Message: "the position topic exists"}}
+	if level, message, fix := facts[0].judge(in.s.Brokers[0]); level != sink.OK {
+		found = append(found, sink.Finding{Level: level, Check: "exactly-once", Message: message, Fix: fix})
+	}
+	return found
 }
 
 func (in *Inspector) examineTopics(ctx context.Context, sample []event.Event) (found []sink.Finding) {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -20,6 +22,17 @@ const (
 	// positionsTopic holds each exactly-once relay's last token, in partition 0.
 	positionsTopic      = "walpost.positions"
 	transactionalPrefix = "walpost-"
+
+	// topicsHeaderName is the header of a position record that lists the topics in
+	// which the relay's transactions may lack markers. No header means any topic.
+	topicsHeaderName = "topics"
+	maxListedTopics  = 100
+)
+
+// The isolation levels of Kafka's protocol.
+const (
+	readUncommitted int8 = 0
+	readCommitted   int8 = 1
 )
 
 func positionsDenied() error {
@@ -51,6 +64,10 @@ func (s *session) preparePositions(ctx context.Context) error {
 	if err := s.readLimits(ctx, topics); err != nil {
 		return err
 	}
+	if t.replicas > 2 && t.minInSync == 1 {
+		s.Log.Warn().Str("topic", positionsTopic).
+			Msg("the relay's position may be on one broker alone, and losing it would repeat events: set min.insync.replicas=2 on the topic")
+	}
 	switch t.cleanup {
 	case "compact":
 	case "":
@@ -71,11 +88,16 @@ func (s *session) createPositions(ctx context.Context) error {
 		}
 		replicas = int16(min(len(cluster.Brokers), 3)) //nolint:gosec // at most 3
 	}
-	answer, err := kadm.NewClient(s.admin).CreateTopic(ctx, 1, cmp.Or(replicas, -1), map[string]*string{
+	settings := map[string]*string{
 		"cleanup.policy":      new("compact"),
 		"segment.bytes":       new("16777216"), // the newest segment is never compacted
 		"delete.retention.ms": new("600000"),   // how long each transaction's marker outlives its token
-	}, positionsTopic)
+	}
+	// A majority, but for two replicas: there the broker's default chooses between safety and availability.
+	if replicas > 0 && replicas != 2 {
+		settings["min.insync.replicas"] = new(strconv.Itoa(int(replicas)/2 + 1))
+	}
+	answer, err := kadm.NewClient(s.admin).CreateTopic(ctx, 1, cmp.Or(replicas, -1), settings, positionsTopic)
 	switch {
 	case err == nil || errors.Is(err, kerr.TopicAlreadyExists):
 		return nil
@@ -88,7 +110,53 @@ func (s *session) createPositions(ctx context.Context) error {
 }
 
 func (s *session) tokenRecord(token []byte) kgo.Record {
-	return kgo.Record{Topic: positionsTopic, Key: []byte(s.RelayID), Value: token}
+	return kgo.Record{Topic: positionsTopic, Key: []byte(s.RelayID), Value: token, Headers: s.tokenHeaders}
+}
+
+// topicsHeader lists the topics of the transactions that are not yet checked, and of the one that begins.
+func topicsHeader(checks []*check, queues []queue) []kgo.RecordHeader {
+	names := []string{positionsTopic}
+	for _, c := range checks {
+		if c.passed() {
+			continue
+		}
+		for _, name := range c.topics {
+			names = addTopic(names, name)
+		}
+	}
+	for i := range queues {
+		if t := queues[i].topic; !t.illegal {
+			names = addTopic(names, t.name)
+		}
+	}
+	if len(names) > maxListedTopics {
+		return nil
+	}
+	return []kgo.RecordHeader{{Key: topicsHeaderName, Value: []byte(strings.Join(names, ","))}}
+}
+
+// addTopic adds to a set, unless that is already too large to list.
+func addTopic(names []string, name string) []string {
+	if len(names) > maxListedTopics || slices.Contains(names, name) {
+		return names
+	}
+	return append(names, name)
+}
+
+// uncheckedTopics returns the topics in which a committed transaction of an
+// earlier session may lack markers, or nil if it can be any. The record that
+// says so may lack its own marker, or have been aborted.
+func (s *session) uncheckedTopics(ctx context.Context) ([]string, error) {
+	last, err := s.lastPosition(ctx, readUncommitted)
+	if err != nil || last == nil {
+		return nil, err
+	}
+	for _, h := range last.Headers {
+		if h.Key == topicsHeaderName {
+			return strings.Split(string(h.Value), ","), nil
+		}
+	}
+	return nil, nil
 }
 
 func (s *session) writeToken(ctx context.Context, p *producer, token []byte) error {
@@ -102,10 +170,19 @@ func (s *session) writeToken(ctx context.Context, p *producer, token []byte) err
 	})
 }
 
-// lastToken reads the relay's last committed token. It looks back from the high
+// lastToken reads the relay's last committed token.
+func (s *session) lastToken(ctx context.Context) ([]byte, error) {
+	last, err := s.lastPosition(ctx, readCommitted)
+	if err != nil || last == nil {
+		return nil, err
+	}
+	return last.Value, nil
+}
+
+// lastPosition reads the relay's last record, if any. It looks back from the high
 // watermark in growing windows. The last stable offset would not do: another
 // relay's open transaction can hold that below our last commit.
-func (s *session) lastToken(ctx context.Context) (token []byte, err error) {
+func (s *session) lastPosition(ctx context.Context, isolation int8) (_ *kgo.Record, err error) {
 	defer func() {
 		if errors.Is(err, kerr.TopicAuthorizationFailed) {
 			err = positionsDenied()
@@ -124,12 +201,9 @@ func (s *session) lastToken(ctx context.Context) (token []byte, err error) {
 	}
 	for window := int64(64); end > start; window *= 8 {
 		from := max(start, end-window)
-		last, err := s.lastRecord(ctx, from, end)
-		if err != nil {
-			return nil, err
-		}
-		if last != nil {
-			return last.Value, nil
+		last, err := s.lastRecord(ctx, from, end, isolation)
+		if err != nil || last != nil {
+			return last, err
 		}
 		end = from
 	}
@@ -147,10 +221,10 @@ func offsetOf(offsets kadm.ListedOffsets, err error) (int64, error) {
 	return offset.Offset, nil
 }
 
-// lastRecord returns the relay's last committed record from offset from on,
+// lastRecord returns the relay's last record from offset from on,
 // having read at least up to end. It fetches by hand because a consumer does not
 // say how far it has read past aborted and compacted records.
-func (s *session) lastRecord(ctx context.Context, from, end int64) (*kgo.Record, error) {
+func (s *session) lastRecord(ctx context.Context, from, end int64, isolation int8) (*kgo.Record, error) {
 	meta, err := metadataRequest([]*topic{{name: positionsTopic}}).RequestWith(ctx, s.admin)
 	if err != nil {
 		return nil, err
@@ -165,13 +239,13 @@ func (s *session) lastRecord(ctx context.Context, from, end int64) (*kgo.Record,
 	}
 	var last *kgo.Record
 	for from < end {
-		records, next, err := s.fetch(ctx, t.TopicID, t.Partitions[at].Leader, from)
+		records, next, err := s.fetch(ctx, t.TopicID, t.Partitions[at].Leader, from, isolation)
 		if err != nil {
 			return nil, err
 		}
 		if next == from {
 			s.holdup.Store(new(fmt.Errorf("waiting for another relay's transaction in topic %q, which ends within a minute; "+
-				"if it does not, Kafka has lost its marker: abort it, in this topic alone, with kafka-transactions.sh", positionsTopic)))
+				"if it does not, Kafka has skipped its marker: start that relay, which writes it", positionsTopic)))
 		}
 		for _, r := range records {
 			if string(r.Key) == s.RelayID {
@@ -183,12 +257,12 @@ func (s *session) lastRecord(ctx context.Context, from, end int64) (*kgo.Record,
 	return last, nil
 }
 
-// fetch returns committed records from offset from on, and where to go on.
-func (s *session) fetch(ctx context.Context, topicID [16]byte, leader int32, from int64) ([]*kgo.Record, int64, error) {
+// fetch returns records from offset from on, and where to go on.
+func (s *session) fetch(ctx context.Context, topicID [16]byte, leader int32, from int64, isolation int8) ([]*kgo.Record, int64, error) {
 	partition := kmsg.NewFetchRequestTopicPartition()
 	partition.FetchOffset, partition.PartitionMaxBytes = from, 1<<20
 	req := kmsg.NewPtrFetchRequest()
-	req.IsolationLevel, req.MinBytes, req.MaxWaitMillis = 1, 1, 250 // 1: read_committed
+	req.IsolationLevel, req.MinBytes, req.MaxWaitMillis = isolation, 1, 250
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: positionsTopic, TopicID: topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
 	resp, err := req.RequestWith(ctx, s.admin.Broker(int(leader)))
 	if err != nil {
@@ -197,8 +271,12 @@ func (s *session) fetch(ctx context.Context, topicID [16]byte, leader int32, fro
 	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
 		return nil, 0, cmp.Or(kerr.ErrorForCode(resp.ErrorCode), error(kerr.UnknownTopicOrPartition))
 	}
+	level := kgo.ReadUncommitted()
+	if isolation == readCommitted {
+		level = kgo.ReadCommitted()
+	}
 	fetched, next := kgo.ProcessFetchPartition(
-		kgo.ProcessFetchPartitionOpts{Topic: positionsTopic, Offset: from, IsolationLevel: kgo.ReadCommitted()},
+		kgo.ProcessFetchPartitionOpts{Topic: positionsTopic, Offset: from, IsolationLevel: level},
 		&resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
 	return fetched.Records, next, fetched.Err
 }

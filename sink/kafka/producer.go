@@ -17,6 +17,9 @@ type producer struct {
 	spoilt  bool                     // a record has failed since this was last cleared
 	promise func(*kgo.Record, error) // answered, bound once
 
+	// firstOffsets has the partitions of the open transaction. It is nil if the producer has no transactions.
+	firstOffsets map[topicPartition]int64
+
 	unplaced   atomic.Int64  // records that are not yet in a partition's buffer
 	failed     atomic.Bool   // whether errs has any
 	progress   chan struct{} // one of those two may have settled
@@ -80,7 +83,31 @@ func (p *producer) produce(ctx context.Context, records []kgo.Record) (map[*kgo.
 	}
 	p.unanswered.Wait()
 	p.spoilt = p.spoilt || len(p.errs) > 0
+	if p.firstOffsets != nil {
+		p.noteOffsets(records)
+	}
 	return p.errs, nil
+}
+
+// noteOffsets adds to firstOffsets. A record that failed has no offset, but may have been written.
+func (p *producer) noteOffsets(records []kgo.Record) {
+	var noted [64]string // by partition, the topic last noted: this spares most records the map
+	for i := range records {
+		r := &records[i]
+		if r.Partition < 0 || int(r.Partition) < len(noted) && noted[r.Partition] == r.Topic {
+			continue
+		}
+		tp := topicPartition{r.Topic, r.Partition}
+		if first, seen := p.firstOffsets[tp]; !seen || first == unknown {
+			p.firstOffsets[tp] = r.Offset
+			if p.errs[r] != nil {
+				p.firstOffsets[tp] = unknown
+			}
+		}
+		if int(r.Partition) < len(noted) {
+			noted[r.Partition] = r.Topic
+		}
+	}
 }
 
 // catchUp returns once every failure so far has reached answered. The client

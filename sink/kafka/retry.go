@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"example.com/walpost/internal/exit"
 	"example.com/walpost/sink"
@@ -62,7 +63,7 @@ func (s *session) diagnose(ctx context.Context) error {
 			switch {
 			case t.Topic == nil:
 			case p.Leader < 0:
-				return fmt.Errorf("partition %d of topic %q has no leader: start one of brokers %v", p.Partition, *t.Topic, p.Replicas)
+				return noLeader(*t.Topic, p)
 			case len(p.ISR) < len(p.Replicas):
 				cause = fmt.Errorf("of brokers %v only %v are in sync for partition %d of topic %q: bring back the others, to meet min.insync.replicas",
 					p.Replicas, p.ISR, p.Partition, *t.Topic)
@@ -72,8 +73,18 @@ func (s *session) diagnose(ctx context.Context) error {
 	return cause
 }
 
+// explained is an error whose text holds the fix.
+type explained struct{ error }
+
+func noLeader(topic string, p kmsg.MetadataResponseTopicPartition) error {
+	return explained{fmt.Errorf("partition %d of topic %q has no leader: start one of brokers %v", p.Partition, topic, p.Replicas)}
+}
+
 // explain adds the fix to an error from the broker or the network.
 func (s *session) explain(err error) error {
+	if _, ok := errors.AsType[explained](err); ok {
+		return err
+	}
 	fix := s.access.fix(err)
 	_, network := errors.AsType[net.Error](err)
 	switch {

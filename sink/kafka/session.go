@@ -30,6 +30,8 @@ type session struct {
 	queues      queues
 	rider       []byte // a token for the next wave to take along; its failure only spoils the producer
 	wave        wave
+
+	tokenHeaders []kgo.RecordHeader // of the open transaction's position record
 }
 
 // newClient is the one place where clients are configured.

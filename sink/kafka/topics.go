@@ -30,14 +30,31 @@ type topic struct {
 	wasMissing bool           // at the look before the one in progress
 	id         [16]byte
 
+	leaderEpochs map[int32]int32 // of the partitions that had a leader
+
 	limit   int    // max.message.bytes; 0 if we may not read it
 	budget  int    // the most bytes of it that go in a wave
 	cleanup string // cleanup.policy; empty if we may not read it
+
+	replicas  int // of its first partition
+	minInSync int // min.insync.replicas; 0 if we may not read it
 
 	queue int // its index in queues.all, while it has one
 }
 
 func (t *topic) missing() bool { return t.verdict != nil && t.verdict.Reason == event.MissingTopic }
+
+// leaderEpoch may be called on nil.
+func (t *topic) leaderEpoch(partition int32) int32 {
+	if t == nil {
+		return unknown
+	}
+	epoch, ok := t.leaderEpochs[partition]
+	if !ok {
+		return unknown
+	}
+	return epoch
+}
 
 func (t *topic) compacted() bool { return strings.Contains(t.cleanup, "compact") }
 
@@ -146,14 +163,22 @@ func (s *session) locate(ctx context.Context, topics []*topic, autoCreate bool) 
 
 func (s *session) learn(t *topic, answer *kmsg.MetadataResponseTopic) error {
 	err := kerr.ErrorForCode(answer.ErrorCode)
-	may := func(op kmsg.ACLOperation) bool { return answer.AuthorizedOperations&(1<<op) != 0 }
+	t.leaderEpochs = map[int32]int32{}
+	for _, p := range answer.Partitions {
+		if p.Partition == 0 {
+			t.replicas = len(p.Replicas)
+		}
+		if p.Leader >= 0 {
+			t.leaderEpochs[p.Partition] = p.LeaderEpoch
+		}
+	}
 	switch {
 	case errors.Is(err, kerr.LeaderNotAvailable): // it exists, and the producer will wait
 		t.verdict = nil
 		return nil
 	case err == nil && answer.IsInternal:
 		err = kerr.InvalidTopicException
-	case err == nil && may(kmsg.ACLOperationDescribe) && !may(kmsg.ACLOperationWrite): // without Describe, the broker did not say
+	case err == nil && denies(answer, kmsg.ACLOperationWrite):
 		err = kerr.TopicAuthorizationFailed
 	}
 	verdict := topicRefusal(t.name, err)
@@ -171,6 +196,12 @@ func (s *session) learn(t *topic, answer *kmsg.MetadataResponseTopic) error {
 	return nil
 }
 
+// denies reports whether the broker says that we may not do op. If it does not list Describe, it has not said.
+func denies(answer *kmsg.MetadataResponseTopic, op kmsg.ACLOperation) bool {
+	may := func(op kmsg.ACLOperation) bool { return answer.AuthorizedOperations&(1<<op) != 0 }
+	return may(kmsg.ACLOperationDescribe) && !may(op)
+}
+
 // readLimits reads the settings of the topics that exist, with one request. A
 // topic whose settings we may not read is left to the broker's judgement.
 func (s *session) readLimits(ctx context.Context, topics []*topic) error {
@@ -182,7 +213,7 @@ func (s *session) readLimits(ctx context.Context, topics []*topic) error {
 			t.limit, t.budget, t.cleanup = 0, defaultBudget, ""
 			req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{
 				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name,
-				ConfigNames: []string{"max.message.bytes", "cleanup.policy"},
+				ConfigNames: []string{"max.message.bytes", "cleanup.policy", "min.insync.replicas"},
 			})
 		}
 	}
@@ -200,6 +231,8 @@ func (s *session) readLimits(ctx context.Context, topics []*topic) error {
 			case t == nil || setting.Value == nil:
 			case setting.Name == "cleanup.policy":
 				t.cleanup = *setting.Value
+			case setting.Name == "min.insync.replicas":
+				t.minInSync, _ = strconv.Atoi(*setting.Value) // 0 is unknown
 			case setting.Name == "max.message.bytes":
 				if limit, err := strconv.Atoi(*setting.Value); err == nil && limit > 0 {
 					t.limit, t.budget = limit, min(limit, maxEventBytes)

@@ -25,6 +25,7 @@ const (
 type BrokerOptions struct {
 	Kind         BrokerKind
 	Nodes        int               // with three, topics have three replicas and need two
+	OneVoter     bool              // only the first node of Apache Kafka is a controller
 	Partitions   int               // of a topic created on demand
 	NoAutoCreate bool              // refuse to create topics on demand
 	Proxied      bool              // put a proxy before each node of Apache Kafka; kfake always has them

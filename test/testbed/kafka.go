@@ -13,7 +13,7 @@ import (
 	"strings"
 )
 
-// kafkaNode is one JVM that is both broker and controller.
+// kafkaNode is one JVM that is a broker, and as a rule a controller too.
 type kafkaNode struct {
 	client, internal, controller Port
 
@@ -46,7 +46,9 @@ func (b *Broker) startKafka(ctx context.Context, opts BrokerOptions) error {
 			}
 		}
 		b.Addrs = append(b.Addrs, addr)
-		voters = append(voters, fmt.Sprintf("%d@%s", i, n.controller.Addr()))
+		if i == 0 || !opts.OneVoter {
+			voters = append(voters, fmt.Sprintf("%d@%s", i, n.controller.Addr()))
+		}
 		seeds = append(seeds, n.internal.Addr())
 	}
 	b.direct = directOptions(seeds)
@@ -103,6 +105,10 @@ func (b *Broker) serverProperties(i int, voters []string, opts BrokerOptions) ma
 		// A killed node is replaced as leader, and may register again, only when its session ends.
 		"broker.heartbeat.interval.ms": "500",
 		"broker.session.timeout.ms":    "4000",
+	}
+	if i >= len(voters) {
+		properties["process.roles"] = "broker"
+		properties["listeners"] = fmt.Sprintf("CLIENT://%s,INTERNAL://%s", n.client.Addr(), n.internal.Addr())
 	}
 	if i == 0 {
 		for _, l := range opts.Listeners {
