@@ -74,7 +74,7 @@ func (a *access) credentialsFix() string {
 func (a *access) hangUpFix() string {
 	doubts := []string{"wants TLS (--kafka-tls)"}
 	if a.encrypted {
-		doubts = []string{"has no TLS (remove --kafka-tls and the certificate flags)", "wants a client certificate that it trusts (--kafka-cert-file)"}
+		doubts = []string{"has no TLS (remove --kafka-tls and the certificate flags, and any SSL:// in --brokers)", "wants a client certificate that it trusts (--kafka-cert-file)"}
 	}
 	if a.SASL == "" {
 		doubts = append(doubts, "wants SASL (--kafka-sasl)")

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,11 +22,23 @@ func TestBootstrapServersAsOtherClientsWriteThem(t *testing.T) {
 	r.MustExec(t, 0, "replay", "--yes", "--brokers", forms)
 	r.records(2)
 
-	// This listener has no TLS, so reaching it would mean that the scheme was ignored.
-	result, err := r.Exec(t.Context(), "doctor", "--brokers", "kafka+ssl://"+addr)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	r.must(err)
-	require.NotZero(t, result.Code)
-	require.Contains(t, result.Stdout, "TLS")
+	first := make([]byte, 1)
+	greeted := make(chan error, 1)
+	go func() {
+		conn, err := listener.Accept()
+		if err == nil {
+			_, err = conn.Read(first)
+			_ = conn.Close()
+		}
+		_ = listener.Close()
+		greeted <- err
+	}()
+	r.MustExec(t, 1, "doctor", "--brokers", "kafka+ssl://"+listener.Addr().String())
+	_ = listener.Close()
+	r.must(<-greeted)
+	require.EqualValues(t, 22, first[0], "a TLS handshake begins with 22")
 
 	for _, command := range [][]string{run(), {"doctor"}, {"replay", "--yes"}} {
 		r.refusesDiscreetly("add --kafka-sasl", append(command, "--brokers", "SASL_SSL://"+addr)...)
