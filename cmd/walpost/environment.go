@@ -71,7 +71,7 @@ var (
 func (v variable) clean(value string) (string, error) {
 	value = strings.TrimRight(value, "\r\n")
 	if !v.password && comment.MatchString(value) {
-		return "", fmt.Errorf("%s has a # comment after its value, which would count as part of it: move the comment to a line of its own", v.name)
+		return "", fmt.Errorf("%s has a # comment after its value, which would count as part of it: give the comment its own line", v.name)
 	}
 	if !v.password && !v.anyText {
 		value = strings.TrimSpace(value)

@@ -63,7 +63,8 @@ type brokerSecurityFlags struct {
 
 func (f brokerSecurityFlags) access(addresses []string) ordered.Config {
 	return ordered.Config{
-		Addresses: addresses, TLS: f.BrokerTLS, Files: secret.TLSFiles{Flag: "--broker", CA: f.BrokerCAFile, Cert: f.BrokerCertFile, Key: f.BrokerKeyFile},
-		User: f.BrokerUser, Password: os.Getenv(brokerPassword), PasswordFile: f.BrokerPasswordFile, TokenFile: f.BrokerTokenFile,
+		Addresses: addresses, TLS: f.BrokerTLS,
+		Files: secret.TLSFiles{Flag: "--broker", CA: f.BrokerCAFile, Cert: f.BrokerCertFile, Key: f.BrokerKeyFile},
+		User:  f.BrokerUser, Password: os.Getenv(brokerPassword), PasswordFile: f.BrokerPasswordFile, TokenFile: f.BrokerTokenFile,
 	}
 }

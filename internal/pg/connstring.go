@@ -25,8 +25,10 @@ type setting struct{ name, value string }
 var (
 	errUnreadable = errors.New("--database-url cannot be read: expected postgres://user:password@host:5432/database, " +
 		"with special characters in the password percent-encoded (@ as %40, / as %2F, % as %25), or key=value pairs with no empty value")
-	errNotPostgres = errors.New("--database-url has a scheme that is not one of Postgres's: expected postgres://user:password@host:5432/database")
-	errEmpty       = errors.New("--database-url is empty: give postgres://user:password@host:5432/database, or leave it out to use the PG* variables")
+	errNotPostgres = errors.New("--database-url has a scheme that is not one of Postgres's: " +
+		"expected postgres://user:password@host:5432/database")
+	errEmpty = errors.New("--database-url is empty: give postgres://user:password@host:5432/database, " +
+		"or leave it out to use the PG* variables")
 )
 
 var (

@@ -74,9 +74,10 @@ var (
 	// serverSetting matches what the name of a server's setting can look like, apart from those in verbatim.
 	serverSetting = regexp.MustCompile(`^\pL[\pL\d$]*[_.][\pL\d$_.]+$`)
 	// notForServer matches names that promise a host, TLS or a secret. The server would get them in clear, at the default host.
-	notForServer = regexp.MustCompile(`(?i)^[^.]*(?:host|server|addr|socket|ssl|tls|cert|pwd|secret|token|(?:passw(?:or)?d|_pass|_key|_url|_uri)$)[^.]*$`)
-	plainName    = regexp.MustCompile(`^[A-Za-z][\w .-]{0,62}$`)
-	namesHost    = regexp.MustCompile(`^(?:[^@/]*@)?[^@/:,][^@]*$`)
+	notForServer = regexp.MustCompile(`(?i)^[^.]*(?:host|server|addr|socket|ssl|tls|cert|pwd|secret|token|` +
+		`(?:passw(?:or)?d|_pass|_key|_url|_uri)$)[^.]*$`)
+	plainName = regexp.MustCompile(`^[A-Za-z][\w .-]{0,62}$`)
+	namesHost = regexp.MustCompile(`^(?:[^@/]*@)?[^@/:,][^@]*$`)
 )
 
 // fold drops letter case and the separators between words, in which frameworks differ.

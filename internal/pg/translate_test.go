@@ -94,13 +94,15 @@ func TestFrameworksConnectionStrings(t *testing.T) {
 			plain + "?sslmode=verify-full&ssl=true", plain + "?sslaccept=strict&sslmode=require", "ecto" + at + "?ssl=true",
 			dotnet + ";SSL Mode=Require;Trust Server Certificate=false",
 		},
-		`prefer search_path="Billing"`:      {plain + "?schema=Billing"},
-		"prefer search_path=a,b":            {jdbc + "&currentSchema=a,b", dotnet + ";Search Path=a,b", plain + "?schema_search_path=a,b"},
-		"prefer options=-c search_path=a":   {jdbc + "&options=-c%20search_path=a", plain + "?options=-c%20search_path%3Da"},
-		"prefer application_name=My App":    {jdbc + "&ApplicationName=My+App", dotnet + ";Application Name=My App"},
-		"prefer timezone=Asia/Shanghai":     {pairs + " TimeZone=Asia/Shanghai"},
-		"prefer app.who=a@b work_mem=8MB":   {plain + "?app.who=a@b&work_mem=8MB"},
-		"require channel_binding=require":   {plain + "?sslmode=require&channel_binding=require", jdbc + "&sslmode=require&channelBinding=require"},
+		`prefer search_path="Billing"`:    {plain + "?schema=Billing"},
+		"prefer search_path=a,b":          {jdbc + "&currentSchema=a,b", dotnet + ";Search Path=a,b", plain + "?schema_search_path=a,b"},
+		"prefer options=-c search_path=a": {jdbc + "&options=-c%20search_path=a", plain + "?options=-c%20search_path%3Da"},
+		"prefer application_name=My App":  {jdbc + "&ApplicationName=My+App", dotnet + ";Application Name=My App"},
+		"prefer timezone=Asia/Shanghai":   {pairs + " TimeZone=Asia/Shanghai"},
+		"prefer app.who=a@b work_mem=8MB": {plain + "?app.who=a@b&work_mem=8MB"},
+		"require channel_binding=require": {
+			plain + "?sslmode=require&channel_binding=require", jdbc + "&sslmode=require&channelBinding=require",
+		},
 		"prefer options=endpoint=ep-cool-1": {plain + "?options=endpoint%3Dep-cool-1"},
 	} {
 		for _, text := range all {
@@ -165,7 +167,8 @@ func TestConnectionStringsThatAreRefused(t *testing.T) {
 
 func TestEverySettingOfTheServerReachesIt(t *testing.T) {
 	db := testbed.NewPostgres(t, testbed.PostgresOptions{}).NewDatabase(t)
-	names := testbed.Value[[]string](t, db, `SELECT array_agg(name) FROM pg_settings WHERE context NOT IN ('internal', 'postmaster', 'sighup')`)
+	names := testbed.Value[[]string](t, db,
+		`SELECT array_agg(name) FROM pg_settings WHERE context NOT IN ('internal', 'postmaster', 'sighup')`)
 	require.Greater(t, len(names), 100)
 	for _, name := range names {
 		cfg, err := parseAny("host=h " + name + "=x")

@@ -102,7 +102,7 @@ func TestConnectionStringsThatCannotWorkEndAtOnce(t *testing.T) {
 
 func TestAConnectionStringInTheWrongFlagIsNotShown(t *testing.T) {
 	r := newRig(t, servers{}, testbed.DebeziumTable)
-	for _, flag := range []string{"--table", "--slot", "--topic", "--column", "--publication", "--http-addr", "--brokers", "--kafka-ca-file"} {
+	for _, flag := range strings.Fields("--table --slot --topic --column --publication --http-addr --brokers --kafka-ca-file") {
 		r.refusesDiscreetly(flag, run(flag, "postgres://u:"+hush+"@"+r.db.Server.Addr()+"/shop")...)
 	}
 }
