@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	natsVersion            = "v2.15.3"
+	natsVersion            = "v2.15.4"
 	natsUser, natsPassword = "walpost", "nats-test-password"
 )
 

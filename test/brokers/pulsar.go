@@ -45,7 +45,7 @@ type Pulsar struct {
 	batched map[string]int64            // a topic's messages that share an entry with an earlier one
 }
 
-// StartPulsar returns a *Pulsar once it serves. It needs Java 17 and Maven.
+// StartPulsar returns a *Pulsar once it serves. It needs Java 25 and Maven 3.10.
 func StartPulsar(ctx context.Context, opts Options) (Server, error) {
 	p := &Pulsar{opts: opts, secret: []byte(rand.Text() + rand.Text()), read: map[string]pulsar.MessageID{}, batched: map[string]int64{}}
 	err := p.prepare(ctx)

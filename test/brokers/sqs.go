@@ -26,11 +26,12 @@ import (
 )
 
 const (
-	motoVersion = "5.2.7"
-	motoAccount = "123456789012"
-	motoRegion  = "us-east-1"
-	motoKey     = "made-up-key-id"
-	motoSecret  = "made-up-secret-key"
+	motoVersion   = "5.2.7"
+	pythonVersion = "3.15" // as in .python-version
+	motoAccount   = "123456789012"
+	motoRegion    = "us-east-1"
+	motoKey       = "made-up-key-id"
+	motoSecret    = "made-up-secret-key"
 )
 
 // SQSEnv is an environment in which the AWS SDK has made-up credentials, and
@@ -67,9 +68,9 @@ func StartSQS(ctx context.Context, opts Options) (Server, error) {
 
 // fetchMoto returns a Python that has moto. Its "server" extra would add what only other services need.
 func fetchMoto(ctx context.Context) (string, error) {
-	dir, err := testbed.FetchOnce("moto-"+motoVersion, func(dir string) error {
-		if err := testbed.Run(exec.CommandContext(ctx, "python3", "-m", "venv", dir)); err != nil {
-			return fmt.Errorf("install Python 3 with its venv module (Debian: python3-venv): %w", err)
+	dir, err := testbed.FetchOnce("moto-"+motoVersion+"-python"+pythonVersion, func(dir string) error {
+		if err := testbed.Run(exec.CommandContext(ctx, "python"+pythonVersion, "-m", "venv", dir)); err != nil {
+			return fmt.Errorf("install Python %s with its venv module: %w", pythonVersion, err)
 		}
 		return testbed.Run(exec.CommandContext(ctx, filepath.Join(dir, "bin", "python"), "-m", "pip", "install", "--quiet", "--no-compile",
 			"moto=="+motoVersion, "flask==3.1.3", "flask-cors==6.1.0"))

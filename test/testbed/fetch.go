@@ -23,6 +23,9 @@ const downloadedPostgres embedded.PostgresVersion = "19.0.0"
 //go:embed poms
 var poms embed.FS
 
+//go:embed poms/parent.xml
+var parentPOM []byte
+
 // inCache runs fn on a path in the user's cache folder, while no other process does.
 func inCache(name string, fn func(path string) error) (string, error) {
 	root, err := os.UserCacheDir()
@@ -68,17 +71,20 @@ func FetchJars(ctx context.Context, name string, mavenArgs ...string) (string, e
 	if err != nil {
 		return "", err
 	}
-	sum := sha256.Sum256(fmt.Append(pom, mavenArgs))
+	sum := sha256.Sum256(fmt.Append(slices.Concat(parentPOM, pom), mavenArgs))
 	return FetchOnce(fmt.Sprintf("%s-%x", name, sum[:6]), func(dir string) error {
 		if err := os.WriteFile(filepath.Join(dir, "pom.xml"), pom, 0o644); err != nil {
 			return err
 		}
+		if err := os.WriteFile(filepath.Join(dir, "parent.xml"), parentPOM, 0o644); err != nil {
+			return err
+		}
 		cmd := exec.CommandContext(ctx, "mvn", append([]string{
-			"--batch-mode", "--quiet", "dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=lib",
+			"--batch-mode", "--quiet", "enforcer:enforce", "dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=lib",
 		}, mavenArgs...)...)
 		cmd.Dir = dir
 		if err := Run(cmd); err != nil {
-			return fmt.Errorf("fetch the %s jars, which takes Maven and Java 17: %w", name, err)
+			return fmt.Errorf("fetch the %s jars, which takes Java 25 and Maven 3.10: %w", name, err)
 		}
 		return nil
 	})

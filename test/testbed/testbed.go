@@ -8,7 +8,7 @@
 // It reads these variables:
 //
 //	WALPOST_TEST_PG_BIN  the folder of initdb and postgres
-//	WALPOST_TEST_BROKER  "kafka" for Apache Kafka (needs Java 17 and Maven); else kfake
+//	WALPOST_TEST_BROKER  "kafka" for Apache Kafka (needs Java 25 and Maven 3.10); else kfake
 //	WALPOST_TEST_BINARY  a walpost binary to use instead of building one
 package testbed
 

@@ -2,12 +2,16 @@
 <!-- Debezium's Postgres connector and its outbox router, as a Kafka Connect plugin. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
-  <groupId>walpost.testbed</groupId>
+  <parent>
+    <groupId>walpost.testbed</groupId>
+    <artifactId>parent</artifactId>
+    <version>0</version>
+    <relativePath>parent.xml</relativePath>
+  </parent>
   <artifactId>debezium</artifactId>
-  <version>0</version>
   <packaging>pom</packaging>
   <properties>
-    <debezium.version>3.7.1.Final</debezium.version>
+    <debezium.version>3.8.0.Final</debezium.version>
   </properties>
   <dependencies>
     <dependency>

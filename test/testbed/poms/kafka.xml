@@ -2,12 +2,17 @@
 <!-- The jars that run Apache Kafka and Kafka Connect. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
-  <groupId>walpost.testbed</groupId>
+  <parent>
+    <groupId>walpost.testbed</groupId>
+    <artifactId>parent</artifactId>
+    <version>0</version>
+    <relativePath>parent.xml</relativePath>
+  </parent>
   <artifactId>kafka</artifactId>
-  <version>0</version>
   <packaging>pom</packaging>
   <properties>
     <kafka.version>4.4.0</kafka.version>
+    <slf4j.version>2.0.20</slf4j.version>
   </properties>
   <dependencies>
     <dependency>
@@ -32,8 +37,13 @@
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-api</artifactId>
+      <version>${slf4j.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
-      <version>1.7.36</version>
+      <version>${slf4j.version}</version>
     </dependency>
   </dependencies>
 </project>

@@ -2,9 +2,13 @@
 <!-- The jars that run Apache Pulsar's broker and its bookie. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
-  <groupId>walpost.testbed</groupId>
+  <parent>
+    <groupId>walpost.testbed</groupId>
+    <artifactId>parent</artifactId>
+    <version>0</version>
+    <relativePath>parent.xml</relativePath>
+  </parent>
   <artifactId>pulsar</artifactId>
-  <version>0</version>
   <packaging>pom</packaging>
   <properties>
     <pulsar.version>4.2.4</pulsar.version>
