@@ -45,7 +45,8 @@ func (a *access) fix(err error) string {
 	case says("invalid large response size"): // the greeting of another protocol, read as a length
 		return "what answers there is not Kafka: check the port in --brokers, or name that broker with --sink"
 	case notTLS:
-		return "this listener has no TLS: use the broker's TLS port in --brokers, or remove --kafka-tls and the certificate flags, and any SSL:// in --brokers"
+		return "this listener has no TLS: use the broker's TLS port in --brokers, " +
+			"or remove --kafka-tls and the certificate flags, and any SSL:// in --brokers"
 	case errors.Is(err, kerr.UnsupportedSaslMechanism):
 		return "this listener does not offer " + a.SASL + ": set --kafka-sasl to one of its sasl.enabled.mechanisms"
 	case errors.Is(err, kerr.IllegalSaslState):
@@ -74,7 +75,10 @@ func (a *access) credentialsFix() string {
 func (a *access) hangUpFix() string {
 	doubts := []string{"wants TLS (--kafka-tls)"}
 	if a.encrypted {
-		doubts = []string{"has no TLS (remove --kafka-tls and the certificate flags, and any SSL:// in --brokers)", "wants a client certificate that it trusts (--kafka-cert-file)"}
+		doubts = []string{
+			"has no TLS (remove --kafka-tls and the certificate flags, and any SSL:// in --brokers)",
+			"wants a client certificate that it trusts (--kafka-cert-file)",
+		}
 	}
 	if a.SASL == "" {
 		doubts = append(doubts, "wants SASL (--kafka-sasl)")

@@ -129,9 +129,9 @@ func (s *session) describeTransaction(ctx context.Context, id string) (*kmsg.Des
 
 // coordinatorView describes partitions as the broker that sends their markers
 // sees them. It leaves out those that are gone, or to which we may not write.
-func (s *session) coordinatorView(ctx context.Context, coordinator int32, partitions []topicPartition) (map[topicPartition]*partitionFacts, error) {
-	wanted := byTopic(partitions)
-	topics, err := writableTopics(ctx, s.admin.Broker(int(coordinator)), slices.AppendSeq([]string{}, maps.Keys(wanted)))
+func (s *session) coordinatorView(ctx context.Context, node int32, all []topicPartition) (map[topicPartition]*partitionFacts, error) {
+	wanted := byTopic(all)
+	topics, err := writableTopics(ctx, s.admin.Broker(int(node)), slices.AppendSeq([]string{}, maps.Keys(wanted)))
 	if err != nil {
 		return nil, err
 	}

@@ -129,7 +129,8 @@ func (s *session) writeMarkers(ctx context.Context, o *owner, t *transaction) er
 	if err != nil {
 		return err
 	}
-	s.Log.Warn().Str("transactional_id", t.id).Bool("commit", t.commit).Int("partitions", len(partitions)).Stringer("example", partitions[0]).
+	s.Log.Warn().Str("transactional_id", t.id).Bool("commit", t.commit).
+		Int("partitions", len(partitions)).Stringer("example", partitions[0]).
 		Msg("wrote a transaction's markers again, since Kafka may have skipped them while a partition had no leader")
 	return nil
 }
