@@ -174,3 +174,18 @@ func (r *rig) awaitStable(topic string) {
 		return stable[topic][0].Offset >= end[topic][0].Offset
 	})
 }
+
+func TestHealthyMarkersNeedOnlyTheStableOffsets(t *testing.T) {
+	t.Parallel()
+	f := newFake(t, Config{ExactlyOnce: true}, 1)
+	topic := f.topic(3)
+	f.resume()
+	listed, described := f.count(kmsg.ListOffsets), f.count(kmsg.DescribeTransactions)
+	const transactions = 120
+	for range transactions {
+		f.send(newEvents(topic, 6, 6, 1)...)
+	}
+	t.Logf("%d ListOffsets requests for %d transactions", listed.Hits(), transactions)
+	require.LessOrEqual(t, listed.Hits(), transactions)
+	require.Zero(t, described.Hits())
+}
