@@ -51,7 +51,8 @@ func partitionings() map[string]partitioning {
 			each: fallback + create + ` || format('FOR VALUES IN (%L, %L)', 'it''s ' || i, 'other ' || i) END`,
 		},
 		"range of two columns": {
-			key: "PRIMARY KEY (id, region, n)", by: "RANGE (region, n)", each: create + ` || format('FOR VALUES FROM (1, %s) TO (1, %s)', i, i + 1)`,
+			key: "PRIMARY KEY (id, region, n)", by: "RANGE (region, n)", direct: true,
+			each: fallback + create + ` || format('FOR VALUES FROM (1, %s) TO (1, %s)', i, i + 1) END`,
 		},
 		"hash":                {key: "PRIMARY KEY (id)", by: "HASH (id)", each: byHash, direct: true},
 		"hash of two columns": {key: "PRIMARY KEY (id, tenant)", by: "HASH (tenant, id)", each: byHash, direct: true},
@@ -65,7 +66,7 @@ func partitionings() map[string]partitioning {
 			` || format('FOR VALUES IN (%s) PARTITION BY RANGE (created_at);', (SELECT string_agg(n::text, ',') FROM generate_series(i, i + 5) n))
 			ELSE '' END || format('CREATE TABLE q%s PARTITION OF p%s FOR VALUES FROM (%L) TO (%L)',
 				i, i - i % 6, '2000-01-01'::date + i, '2000-01-02'::date + i)`},
-		"an expression and no key": {by: "RANGE ((created_at::date))", each: byDay},
+		"an expression and no key": {by: "RANGE ((created_at::date))", each: fallback + byDay + " END"},
 		"hash and no key":          {by: "HASH (tenant)", each: byHash, direct: true},
 	}
 }

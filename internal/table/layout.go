@@ -56,6 +56,10 @@ type relation struct {
 	strategy string // as in pg_partitioned_table
 	key      string
 	keyWidth int
+	// expression is the key as SQL, if it has one part that comparisons prune by.
+	expression string
+
+	gaps string // kept by wideConstraint
 
 	parent   *relation
 	children []*relation
@@ -267,6 +271,9 @@ func (l *layout) readKeys(ctx context.Context, q pg.Querier) error {
 			return nil
 		}
 		covered[parent] = true
+		if r := l.byOID[parent]; r.keyWidth == 1 {
+			r.expression = *expression
+		}
 		if term := *expression + " = ALL (NULL)"; !slices.Contains(terms, term) {
 			terms = append(terms, term)
 		}

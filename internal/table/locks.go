@@ -75,7 +75,7 @@ func (s lockSet) addReach(r *relation, path []*relation) {
 	}
 	child, fallback := r.byBound[path[1].bound], r.byBound[defaultBound]
 	// The constraint of a default partition beside ranges of several columns has a <>, which prunes nothing.
-	if child == nil || child == fallback && (r.keyWidth > 1 || len(r.children) != len(path[0].children)) {
+	if child == nil || child == fallback && (r.expression == "" || len(r.children) != len(path[0].children)) {
 		s.addTree(r)
 		return
 	}
@@ -101,6 +101,10 @@ func (l *layout) clusters(leaves []*relation) []*cluster {
 	for _, leaf := range leaves {
 		path := leaf.ancestry()
 		var keys string
+		if d := leaf.wideDefault(); d != nil {
+			// It is read whole, and apart from others, which would each get a copy of its gaps.
+			path, keys = d.ancestry(), defaultBound
+		}
 		bounds := make([]string, len(path)-1)
 		for i, r := range path[1:] {
 			keys += path[i].key + "\x00"

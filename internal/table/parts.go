@@ -188,20 +188,39 @@ func (p Part) Within(ctx context.Context, q pg.Querier, filter string, args ...a
 }
 
 // constraintsOf returns the condition that a row belongs in one of the partitions, and
-// locks them. It leaves out any that has been dropped or detached.
+// may lock them. It leaves out any that has been dropped or detached.
 func (l *layout) constraintsOf(ctx context.Context, q pg.Querier, leaves []*relation) (string, error) {
-	if len(leaves) == 1 && len(l.leaves) == 1 {
-		return "true", nil // a default partition with no sibling has no constraint
+	if slices.ContainsFunc(leaves, (*relation).unconstrained) {
+		return "true", nil
 	}
-	oids := make([]uint32, len(leaves))
-	for i, leaf := range leaves {
-		oids[i] = leaf.oid
+	var oids []uint32
+	var wide []string
+	described := map[*relation]bool{}
+	for _, leaf := range leaves {
+		d := leaf.wideDefault()
+		if d == nil {
+			oids = append(oids, leaf.oid)
+			continue
+		}
+		if described[d] {
+			continue
+		}
+		constraint, err := l.wideConstraint(ctx, q, d)
+		if err != nil {
+			return "", err
+		}
+		described[d], wide = true, append(wide, constraint)
 	}
 	// Unlike the catalog's tables, these functions see past the transaction's snapshot.
 	rows, _ := q.Query(ctx, `SELECT coalesce(pg_get_partition_constraintdef(o), 'false') FROM unnest($1::oid[]) o
 		WHERE pg_partition_root(o) = $2::oid`, oids, l.root.oid)
 	constraints, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	return anyOf(constraints), err
+	return anyOf(append(constraints, wide...)), err
+}
+
+// unconstrained reports whether every row belongs in r: it is the root, or a default partition with no sibling.
+func (r *relation) unconstrained() bool {
+	return r.parent == nil || r.bound == defaultBound && len(r.parent.children) == 1 && r.parent.unconstrained()
 }
 
 // hasValue is the condition that the partition key has one of the values. Each
@@ -237,7 +256,7 @@ func (l *layout) unindexed(cond string) string {
 	if l.never == "" || cond == "false" {
 		return cond
 	}
-	return anyOf([]string{cond, l.never})
+	return anyOf([]string{l.never, cond})
 }
 
 func anyOf(terms []string) string {

@@ -213,6 +213,8 @@ func (l *layout) byPartition(ctx context.Context, q pg.Querier, values []*keyVal
 	rest = values
 	err = Briefly(ctx, q, func() error {
 		leaves, err := l.planned(ctx, q, l.hasValue(cellsOf(sample)))
+		// With no expression there is no condition on values that describes a wide default.
+		leaves = slices.DeleteFunc(leaves, func(r *relation) bool { return r.wideDefault() != nil && r.wideDefault().parent.expression == "" })
 		if err != nil || len(leaves) == 0 {
 			return err
 		}

@@ -62,7 +62,8 @@ const (
 		"SET LOCAL enable_sort TO DEFAULT; SET LOCAL enable_incremental_sort TO DEFAULT; SET LOCAL cpu_index_tuple_cost TO DEFAULT; " +
 		"SET LOCAL seq_page_cost TO DEFAULT"
 
-	prune = "SET LOCAL enable_partition_pruning = on"
+	// Constraint exclusion comes after the locks are taken, and is slow on a long condition.
+	prune = "SET LOCAL enable_partition_pruning = on; SET LOCAL constraint_exclusion = off"
 )
 
 // Afresh is a query's first argument, to have it planned for the values at hand. It
