@@ -241,7 +241,8 @@ func (e *examiner) tryRows(ctx context.Context, c check, found *evidence) error 
 		if err != nil {
 			return err
 		}
-		return e.q.QueryRow(ctx, fmt.Sprintf(`SELECT count(*) FILTER (WHERE passes AND NOT done) > 0, count(*) FILTER (WHERE NOT passes AND NOT done) > 0,
+		return e.q.QueryRow(ctx, fmt.Sprintf(`SELECT count(*) FILTER (WHERE passes AND NOT done) > 0,
+				count(*) FILTER (WHERE NOT passes AND NOT done) > 0,
 				count(*) FILTER (WHERE passes AND done) > 0, count(*) FILTER (WHERE NOT passes AND done) > 0
 			FROM (SELECT %s AS done, (SELECT (%s) IS NOT FALSE FROM (SELECT %s) marked) AS passes FROM %s t WHERE %s) r`,
 			table.Done(e.m), c.Condition, strings.Join(columns, ", "), e.m.Table.SQL(), newest), table.Afresh,
@@ -359,7 +360,9 @@ func (e *examiner) uniqueIndexes(ctx context.Context) (faults []error, err error
 func (e *examiner) collide(ctx context.Context, index uniqueIndex) (bool, error) {
 	others := e.others(index.Columns)
 	// Rows that are marked at different times differ in a timestamp.
-	stamped := slices.ContainsFunc(e.m.Markers, func(k decode.Marker) bool { return k.Timestamp && slices.Contains(index.Columns, k.Column.Name) })
+	stamped := slices.ContainsFunc(e.m.Markers, func(k decode.Marker) bool {
+		return k.Timestamp && slices.Contains(index.Columns, k.Column.Name)
+	})
 	if stamped || slices.ContainsFunc(others, e.mayDiffer) {
 		return false, nil
 	}

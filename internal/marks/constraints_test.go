@@ -16,9 +16,11 @@ func TestConstraintsThatMarksWouldViolate(t *testing.T) {
 		outbox   = create + "; "
 		add      = outbox + "ALTER TABLE outbox ADD CONSTRAINT rule "
 		byWorker = add + "CHECK (status <> 'published' OR worker IS NOT NULL); "
-		statuses = "CREATE TABLE statuses (name text PRIMARY KEY); GRANT SELECT ON statuses TO public; INSERT INTO statuses VALUES ('pending'); "
-		trigger  = `CREATE TRIGGER fill BEFORE UPDATE ON outbox FOR EACH ROW EXECUTE FUNCTION fill()`
-		function = `CREATE FUNCTION fill() RETURNS trigger LANGUAGE plpgsql AS `
+		statuses = "CREATE TABLE statuses (name text PRIMARY KEY); GRANT SELECT ON statuses TO public; " +
+			"INSERT INTO statuses VALUES ('pending'); "
+		referring = statuses + add + "FOREIGN KEY (status) REFERENCES statuses; "
+		trigger   = `CREATE TRIGGER fill BEFORE UPDATE ON outbox FOR EACH ROW EXECUTE FUNCTION fill()`
+		function  = `CREATE FUNCTION fill() RETURNS trigger LANGUAGE plpgsql AS `
 	)
 	b := tabletest.New(t, server)
 	role := b.Role()
@@ -37,7 +39,7 @@ func TestConstraintsThatMarksWouldViolate(t *testing.T) {
 			ALTER TABLE part ADD CONSTRAINT rule CHECK (status <> 'published' OR worker IS NOT NULL)`, true},
 		"a domain": {outbox + `CREATE DOMAIN moment AS timestamptz CONSTRAINT rule CHECK (VALUE < '2020-01-01');
 			ALTER TABLE outbox ALTER published_at TYPE moment`, true},
-		"a foreign key":          {statuses + add + "FOREIGN KEY (status) REFERENCES statuses", true},
+		"a foreign key":          {referring, true},
 		"a unique index":         {add + "UNIQUE (aggregate_id, status)", true},
 		"a partial unique index": {outbox + "CREATE UNIQUE INDEX rule ON outbox (aggregate_id) WHERE published_at IS NOT NULL", true},
 
@@ -49,8 +51,8 @@ func TestConstraintsThatMarksWouldViolate(t *testing.T) {
 		"a default":                   {byWorker + "ALTER TABLE outbox ALTER worker SET DEFAULT 'me'", false},
 		"a pending row that passes":   {byWorker + "INSERT INTO outbox (worker, weight) VALUES ('me', 1), (NULL, 1)", false},
 		"a trigger that fills":        {byWorker + function + "'BEGIN NEW.worker = 1; RETURN NEW; END'; " + trigger, false},
-		"a foreign key that has it":   {statuses + "INSERT INTO statuses VALUES ('published');" + add + "FOREIGN KEY (status) REFERENCES statuses", false},
-		"a hidden status table":       {statuses + "REVOKE ALL ON statuses FROM public;" + add + "FOREIGN KEY (status) REFERENCES statuses", false},
+		"a foreign key that has it":   {referring + "INSERT INTO statuses VALUES ('published')", false},
+		"a hidden status table":       {referring + "REVOKE ALL ON statuses FROM public", false},
 		"an index of pending rows":    {outbox + "CREATE UNIQUE INDEX rule ON outbox (aggregate_id, status) WHERE status = 'pending'", false},
 		"an index with the id":        {add + "UNIQUE (id, status)", false},
 	} {

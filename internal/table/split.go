@@ -218,7 +218,8 @@ func (l *layout) byPartition(ctx context.Context, q pg.Querier, values []*keyVal
 		if err != nil || len(leaves) == 0 {
 			return err
 		}
-		c := slices.MaxFunc(pack(l.clusters(leaves), l.usualLocks()), func(a, b *cluster) int { return len(a.leaves) - len(b.leaves) })
+		packed := pack(l.clusters(leaves), l.usualLocks())
+		c := slices.MaxFunc(packed, func(a, b *cluster) int { return len(a.leaves) - len(b.leaves) })
 		switch {
 		case c.locks.count() > l.mostLocks():
 			return nil
@@ -288,7 +289,8 @@ func (l *layout) meet(ctx context.Context, q pg.Querier, values []*keyValue, con
 		aliases = append(aliases, fmt.Sprintf("c%d", i))
 		columns = append(columns, fmt.Sprintf("k.c%d::%s AS %s", i, col.Declared, pg.Quote(col.Name)))
 	}
-	rows, _ := q.Query(ctx, fmt.Sprintf("SELECT (SELECT (%s) IS TRUE FROM (SELECT %s) t) FROM unnest(%s) WITH ORDINALITY k(%s, n) ORDER BY k.n",
+	rows, _ := q.Query(ctx, fmt.Sprintf(`SELECT (SELECT (%s) IS TRUE FROM (SELECT %s) t)
+		FROM unnest(%s) WITH ORDINALITY k(%s, n) ORDER BY k.n`,
 		cond, strings.Join(columns, ", "), strings.Join(arrays, ", "), strings.Join(aliases, ", ")), args...)
 	inside, err := pgx.CollectRows(rows, pgx.RowTo[bool])
 	if err != nil {

@@ -58,7 +58,8 @@ func column(t decode.Table, name string) (decode.Column, bool) {
 const (
 	Careful = "SET LOCAL lock_timeout = '5ms'; SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0; " + prune
 
-	Careless = "SET LOCAL lock_timeout TO DEFAULT; SET LOCAL enable_seqscan TO DEFAULT; SET LOCAL max_parallel_workers_per_gather TO DEFAULT; " +
+	Careless = "SET LOCAL lock_timeout TO DEFAULT; SET LOCAL enable_seqscan TO DEFAULT; " +
+		"SET LOCAL max_parallel_workers_per_gather TO DEFAULT; " +
 		"SET LOCAL enable_sort TO DEFAULT; SET LOCAL enable_incremental_sort TO DEFAULT; SET LOCAL cpu_index_tuple_cost TO DEFAULT; " +
 		"SET LOCAL seq_page_cost TO DEFAULT"
 

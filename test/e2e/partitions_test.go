@@ -19,7 +19,8 @@ func TestManyPartitionsLeaveTheLockTableToOthers(t *testing.T) {
 				CREATE INDEX ON outbox (created_at); CREATE INDEX ON outbox (aggregate_id);
 				CREATE INDEX ON outbox (created_at) WHERE published_at IS NULL; CREATE TABLE rest PARTITION OF outbox DEFAULT`,
 				fmt.Sprintf(`DO $$ BEGIN FOR i IN 1..%d LOOP
-					EXECUTE format('CREATE TABLE p%%s PARTITION OF outbox FOR VALUES FROM (%%L) TO (%%L)', i, '2000-01-01'::date + i, '2000-01-02'::date + i);
+					EXECUTE format('CREATE TABLE p%%s PARTITION OF outbox FOR VALUES FROM (%%L) TO (%%L)',
+						i, '2000-01-01'::date + i, '2000-01-02'::date + i);
 					COMMIT; END LOOP; END $$`, partitions))
 			const events = partitions + 1
 			fill := func() {
