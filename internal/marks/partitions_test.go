@@ -92,7 +92,7 @@ func (p partitioning) statements() []string {
 // newPartitionedRig has a role with grants on the root alone.
 func newPartitionedRig(t *testing.T, server *testbed.Postgres, p partitioning) (*rig, string) {
 	r := &rig{Bed: tabletest.New(t, server, p.statements()...), t: t}
-	r.m, r.marker = r.Map("outbox", "key=aggregate_id", "sequence=sequence"), New(tabletest.Slot, zerolog.New(&r.log))
+	r.m, r.marker = r.Map("outbox", "key=aggregate_id", "sequence=sequence", "attempts=attempts"), New(tabletest.Slot, zerolog.New(&r.log))
 	r.marker.Set(r.m, Mark)
 	role := r.Role()
 	r.Do(strings.Join(append(Grants(r.m, Mark, role), retention.Grants(r.m, role)...), ""))
