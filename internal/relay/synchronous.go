@@ -64,9 +64,9 @@ func (s *session) standbyNames() string {
 func (s *session) setStandbyNames(names string) {
 	was := s.standbyNames()
 	s.synchronousNames.Store(&names)
-	switch {
-	case names == was:
-	case names == "":
+	switch names {
+	case was:
+	case "":
 		s.cfg.Log.Info().Msg("the server has no synchronous standbys now")
 	default:
 		s.cfg.Log.Info().Str("synchronous_standby_names", names).Msg("an event is sent once the synchronous standbys have its commit")

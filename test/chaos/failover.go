@@ -73,7 +73,7 @@ func (r *round) copySlot(ctx context.Context, standby *testbed.Postgres) error {
 		return err
 	}
 	if r.postgres.Version() < 17 {
-		return standby.CopySlot(ctx, r.postgres, slot)
+		return standby.CopySlotAndSnapshots(ctx, r.postgres, slot)
 	}
 	copied, err := r.db.On(ctx, standby)
 	if err != nil {
