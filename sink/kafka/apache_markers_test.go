@@ -128,7 +128,9 @@ func (r *rig) grantLeast() {
 
 func newOutage(t *testing.T, bed *testbed.Broker, coordinator *kgo.Broker, user string) *outage {
 	login := Security{TLS: new(false), SASL: saslPlain, User: user, Password: "password"}
-	o := &outage{rig: newRig(t, bed, Config{ExactlyOnce: true, Security: login}), events: unique("t"), coordinator: coordinator}
+	// A request to the paused node would wait for its timeout, so it is no seed.
+	cfg := Config{Brokers: bed.Addrs[:pausedNode], ExactlyOnce: true, Security: login}
+	o := &outage{rig: newRig(t, bed, cfg), events: unique("t"), coordinator: coordinator}
 	o.createOn(pausedNode, o.events, "delete")
 	o.resume()
 	o.committed = newEvents(o.events, 1, 1, 1)
@@ -199,11 +201,11 @@ func (o *outage) awaitState(state string) {
 
 // refuseOnEveryID makes each transactional id abort a transaction in the topic, and then commit one.
 func (o *outage) refuseOnEveryID() {
-	strict := o.topic(1, "message.timestamp.after.max.ms", "0", "message.timestamp.before.max.ms", "0")
+	compacted := o.topic(1, "cleanup.policy", "compact") // without DescribeConfigs, only the broker can refuse
 	for range 2 {
 		for range 2 {
-			events := []*event.Event{newEvent(o.events, "0", 1), newEvent(strict, "0", 1)}
-			o.sendAcrossSessions(events...)
+			events := []*event.Event{newEvent(o.events, "0", 1), newEvent(compacted, noKey, 1)}
+			require.Equal(o, are(delivered, event.InvalidRecord), o.sendAcrossSessions(events...))
 			o.committed = append(o.committed, events[0])
 		}
 		o.commitOne() // so that the other two ids abort

@@ -74,7 +74,10 @@ type rig struct {
 
 func newRig(t testing.TB, bed *testbed.Broker, cfg Config) *rig {
 	r := &rig{TB: t, bed: bed, admin: bed.Admin, cfg: cfg, relay: unique("relay"), reg: prometheus.NewRegistry()}
-	r.cfg.Brokers, r.cfg.Log = bed.Addrs, zerolog.New(&r.log)
+	r.cfg.Log = zerolog.New(&r.log)
+	if r.cfg.Brokers == nil {
+		r.cfg.Brokers = bed.Addrs
+	}
 	var err error
 	r.opener, err = New(r.cfg, r.reg)
 	require.NoError(t, err)
