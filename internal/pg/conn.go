@@ -71,6 +71,9 @@ func (c *Conn) Beside(ctx context.Context, fn func(other *pgx.Conn, pid uint32) 
 func (c *Conn) Aside(ctx context.Context, patience time.Duration, fn func(*Conn) error) error {
 	var started time.Time
 	if err := c.Do(ctx, func(conn *pgx.Conn) error {
+		if err := CanBorrow(ctx, conn, Connection); err != nil {
+			return err
+		}
 		return conn.QueryRow(ctx, "SELECT pg_postmaster_start_time()").Scan(&started)
 	}); err != nil {
 		return err

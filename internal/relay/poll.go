@@ -10,8 +10,10 @@ import (
 	"example.com/walpost/event"
 	"example.com/walpost/internal/exit"
 	"example.com/walpost/internal/monitor"
+	"example.com/walpost/internal/pg"
 	"example.com/walpost/internal/table"
 	"example.com/walpost/internal/wait"
+	"example.com/walpost/wal"
 )
 
 const (
@@ -102,6 +104,10 @@ func (p *poller) settle(ctx context.Context) error {
 }
 
 func (p *poller) adviseOnTables(ctx context.Context) {
+	onVersion, _ := pg.Get(ctx, p.conn, wal.AdviseOnVersion) // only a hint
+	for _, a := range onVersion {
+		p.cfg.Log.Warn().Str("fix", a.Fix).Msg(a.Text)
+	}
 	for _, m := range p.tables.Mappings {
 		advice, _ := table.AdvisePolling(ctx, p.conn, m) // only a hint
 		for _, a := range advice {

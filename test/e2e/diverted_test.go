@@ -47,9 +47,7 @@ func TestInheritanceChildIsAGap(t *testing.T) {
 				}
 				r.emit(3, "a")
 				r.allSeeGap("is inherited by child", "--source", source)
-				if source == "wal" {
-					r.refuses(2, []string{"recover", "--yes"}, "ALTER TABLE child NO INHERIT")
-				}
+				r.refuses(2, []string{"recover", "--yes"}, "ALTER TABLE child NO INHERIT")
 
 				r.sql(mend)
 				r.MustExec(t, 0, "recover", "--yes")
@@ -104,6 +102,13 @@ func TestDivertedInsertsAreRefusedAtFirstAndAGapLater(t *testing.T) {
 			r.awaitGap(relay, c.cause)
 		})
 	}
+}
+
+func TestRecoverRefusesAHypertableThatReplacedTheOutbox(t *testing.T) {
+	r := newRig(t, servers{}, orderedTable, timescaleCatalog)
+	r.must(r.start().Stop(t.Context()))
+	r.sql(`ALTER TABLE outbox RENAME TO old; CREATE TABLE outbox (LIKE old INCLUDING ALL);` + makeHypertable)
+	r.refuses(2, []string{"recover", "--yes"}, "TimescaleDB hypertable")
 }
 
 func TestRulesThatDivertNothingRaiseNoAlarm(t *testing.T) {

@@ -34,4 +34,15 @@ func TestLookingAtARelayLeavesWALSendersForABackup(t *testing.T) {
 	require.Contains(t, r.MustExec(t, 0, "status").Stdout, "leaves a reserve")
 	require.NotContains(t, r.db.Server.Log(), "walpost_status_")
 	r.doctor(0).says(t, "warning", "no replication connection was tried", "max_wal_senders")
+	r.refuses(1, []string{"tail"}, "leaves a reserve")
+}
+
+func TestBackfillLeavesAReserveOfConnections(t *testing.T) {
+	r := newRig(t, servers{postgres: map[string]string{}}, orderedTable)
+	r.emit(3, "a")
+	r.sql(`ALTER DATABASE ` + r.db.Name + ` CONNECTION LIMIT 3`) // which does not bind a superuser
+	r.sql(`ALTER DATABASE ` + r.db.Name + ` SET log_statement = 'all'`)
+	r.start()
+	r.awaitMarked()
+	require.NotContains(t, r.db.Server.Log(), "set_config('idle_in_transaction_session_timeout'", "a second connection was set up")
 }

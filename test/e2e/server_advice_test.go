@@ -92,6 +92,9 @@ func TestUntestedPostgresGetsAWarning(t *testing.T) {
 		ALTER DATABASE ` + r.db.Name + ` SET search_path = public, pg_catalog`)
 	r.doctor(0).says(t, "warning", warning)
 	r.doctor(0, "--source=poll").says(t, "warning", warning)
+	polling := r.start("--source=poll")
+	r.must(polling.WaitLog(t.Context(), warning))
+	r.must(polling.Stop(t.Context()))
 	r.must(r.start().WaitLog(t.Context(), warning))
 }
 
