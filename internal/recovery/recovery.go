@@ -38,9 +38,13 @@ func (r Recovery) Coverage(ctx context.Context) (c wal.Coverage, err error) {
 		if c, err = c.Look(ctx, conn); err != nil {
 			return err
 		}
-		for _, old := range r.Row.Coverage.Tables {
+		recorded, err := r.Row.Coverage.Look(ctx, conn)
+		if err != nil {
+			return err
+		}
+		for _, old := range recorded.Tables {
 			oids, missing := catalog.Find(ctx, conn, []string{old.SQL()})
-			if missing != nil && r.restored(c) {
+			if missing != nil && (r.restored(c) || old.Usurped || old.Diverted != "") {
 				return missing
 			} else if missing != nil {
 				oids = []uint32{old.OID} // it may have been renamed
