@@ -8,10 +8,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"example.com/walpost/checkpoint"
-	"example.com/walpost/decode"
 	"example.com/walpost/internal/deadletter"
 	"example.com/walpost/internal/exit"
 	"example.com/walpost/internal/marks"
+	"example.com/walpost/internal/recovery"
 	"example.com/walpost/wal"
 )
 
@@ -33,10 +33,12 @@ func (s *session) fence(ctx context.Context, row *checkpoint.Row, server wal.Ser
 		row.NewEpoch()
 		claim = checkpoint.Claim{}
 	}
+	if err := recovery.FollowKeys(ctx, s.conn, row, s.tables.Mappings); err != nil {
+		return claim, err
+	}
 	row.Batch = max(row.Batch, claim.Batch)
 	row.SystemID, row.Timeline = server.SystemID, server.Timeline
 	s.applySettings(row)
-	memories := row.Settings.Memories
 	if s.drain == nil { // a dropped table's memory is still needed
 		row.Settings.Memories = s.tables.Memories()
 	}
@@ -48,7 +50,7 @@ func (s *session) fence(ctx context.Context, row *checkpoint.Row, server wal.Ser
 	s.books = newBooks(marker, s.tables.Changed())
 	s.books.attach(s.conn, *row)
 	s.books.open.position = row.Position
-	err = s.books.write(ctx, func(tx pgx.Tx, row *checkpoint.Row) error { return s.settleLetters(ctx, tx, row, memories) })
+	err = s.books.write(ctx, func(tx pgx.Tx, row *checkpoint.Row) error { return s.settleLetters(ctx, tx, row) })
 	if err != nil {
 		return claim, fmt.Errorf("start the session: %w", err)
 	}
@@ -57,17 +59,8 @@ func (s *session) fence(ctx context.Context, row *checkpoint.Row, server wal.Ser
 	return claim, nil
 }
 
-// settleLetters finishes what the last session staged, and forgets the addresses
-// of tables whose key is no longer as its memories have it.
-func (s *session) settleLetters(ctx context.Context, tx pgx.Tx, row *checkpoint.Row, memories []decode.Memory) error {
-	marker := s.books.marker
-	for _, m := range s.tables.Mappings {
-		if m.Rekeyed(memories) {
-			if err := marker.Forget(ctx, tx, m); err != nil {
-				return err
-			}
-		}
-	}
+// settleLetters finishes what the last session staged.
+func (s *session) settleLetters(ctx context.Context, tx pgx.Tx, row *checkpoint.Row) error {
 	sent, err := deadletter.Resolve(ctx, tx, row.Slot, row.Batch)
 	if err != nil {
 		return err
@@ -78,5 +71,5 @@ func (s *session) settleLetters(ctx context.Context, tx pgx.Tx, row *checkpoint.
 			delivered.Add(&sent[i])
 		}
 	}
-	return marker.Apply(ctx, tx, &delivered)
+	return s.books.marker.Apply(ctx, tx, &delivered)
 }

@@ -78,6 +78,7 @@ func (k *keeper) pass(ctx context.Context, now time.Time) error {
 			}
 		}
 	}
+	k.reportNotSent()
 	k.progress.Show(reached.Copied)
 	return k.confirm(ctx)
 }

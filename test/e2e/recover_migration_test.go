@@ -59,7 +59,7 @@ func partitioningRecipe(t *testing.T) (steps []string) {
 func TestPartitioningAnOutboxUnderLoad(t *testing.T) {
 	t.Parallel()
 	for name, flags := range map[string][]string{
-		"stopped": nil,
+		"running": nil, "stopped": nil, "by itself": {"--on-gap=recover"}, "polling": {"--source=poll"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, servers{}, migratedTable)
@@ -116,6 +116,19 @@ func TestRowKeysFollowTheirRowsThroughARecovery(t *testing.T) {
 			require.Equal(t, c.duplicates, r.verify().Duplicates)
 		})
 	}
+}
+
+func TestRowKeysFollowANewKeyAtARestart(t *testing.T) {
+	r := newRig(t, servers{}, migratedTable)
+	flags := []string{"--column=id=event_id", polledTopic, "--source=poll"}
+	relay := r.start(flags...)
+	allowMark := r.storeRowKeys()
+	r.must(relay.Stop(t.Context()))
+	r.sql(`ALTER TABLE outbox DROP CONSTRAINT outbox_pkey, ADD PRIMARY KEY (created_at, event_id)`)
+	allowMark()
+	r.start(flags...)
+	r.requireRowKeysFollowed()
+	require.Zero(t, r.verify().Duplicates)
 }
 
 func TestANewTableThatCountsFromOneInheritsOnlyCopies(t *testing.T) {

@@ -102,9 +102,12 @@ func TestRowsDeletedDuringALargeBackfillAreCounted(t *testing.T) {
 	r.sql(`DELETE FROM outbox WHERE aggregate_id = 'deleted'`)
 	r.must(relay.Stop(t.Context()))
 	r.MustExec(t, 0, "dlq", "discard", "--all", "--yes")
-	r.start(polledTopic, "--max-parked=1")
+	relay = r.start(polledTopic, "--max-parked=1")
 	r.verify()
-	r.await(`SELECT settings->'not_sent' = '{"deleted": 100, "state": 2}' FROM walpost.relays`)
+	for reason, want := range map[string]float64{"deleted": 100, "state": 2} {
+		r.must(relay.WaitMetric(t.Context(), "walpost_rows_not_sent", func(n float64) bool { return n == want }, `reason="`+reason+`"`))
+	}
+	r.must(relay.WaitLog(t.Context(), `"level":"error","rows":100`))
 }
 
 // Each step is a transaction. An event is a key and a number, with "-" if its row is then deleted.
