@@ -61,6 +61,13 @@ func Connect(ctx context.Context, base *pgx.ConnConfig) (*Conn, error) {
 		"idle_in_transaction_session_timeout": "0",
 		"idle_session_timeout":                "0",
 	})
+	if show := base.OnNotice; show != nil {
+		cfg.OnNotice = func(conn *pgconn.PgConn, n *pgconn.Notice) {
+			if n.SeverityUnlocalized == "WARNING" { // see showLogLines
+				show(conn, n)
+			}
+		}
+	}
 	cfg.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		dialled := time.Now()
 		conn, err := base.DialFunc(ctx, network, addr)

@@ -49,6 +49,7 @@ type Stream struct {
 
 // link is the connection to one walsender.
 type link struct {
+	from      event.LSN // where it was asked to start
 	pid       int32
 	encrypted bool
 	socket    *pacedConn
@@ -72,6 +73,9 @@ func (c *Conn) Start(ctx context.Context, slot, publication string, from event.L
 func (c *Conn) start(ctx context.Context, slot, publication string, from event.LSN) (*link, error) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
+	if _, err := c.pg.Exec(ctx, showLogLines).ReadAll(); err != nil {
+		return nil, fmt.Errorf("stream from slot %s: %w", slot, err)
+	}
 	err := pglogrepl.StartReplication(ctx, c.pg, pg.Quote(slot), pglogrepl.LSN(from), pglogrepl.StartReplicationOptions{
 		Mode:       pglogrepl.LogicalReplication,
 		PluginArgs: []string{"proto_version '1'", "publication_names " + pg.Literal(pg.Quote(publication))},
@@ -86,7 +90,7 @@ func (c *Conn) start(ctx context.Context, slot, publication string, from event.L
 		return nil, fmt.Errorf("stream from slot %s: %w", slot, err)
 	}
 	_, encrypted := raw.Conn.(*tls.Conn)
-	return &link{pid: c.Server.PID, encrypted: encrypted, socket: c.socket.Load(), frontend: raw.Frontend, conn: raw.Conn}, nil
+	return &link{from: from, pid: c.Server.PID, encrypted: encrypted, socket: c.socket.Load(), frontend: raw.Frontend, conn: raw.Conn}, nil
 }
 
 // Run decodes the stream into feed until it fails or ctx ends. Confirm still
@@ -139,9 +143,7 @@ func (s *Stream) read(ctx context.Context, l *link, d *decode.Decoder, feed *eve
 				err = s.unpublished()
 			}
 		case *pgproto3.NoticeResponse:
-			if skipsChanges(msg.Routine) && !s.Salvage {
-				err = s.unpublished()
-			}
+			err = s.checkNotice(l, msg)
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 			err = errors.New("the server ended the stream: it is shutting down")
 		}
@@ -149,6 +151,21 @@ func (s *Stream) read(ctx context.Context, l *link, d *decode.Decoder, feed *eve
 			return err
 		}
 	}
+}
+
+// checkNotice returns a gap if the server says that it skips changes.
+func (s *Stream) checkNotice(l *link, notice *pgproto3.NoticeResponse) error {
+	if s.Salvage {
+		return nil
+	}
+	if skipsChanges(notice.Routine) {
+		return s.unpublished()
+	}
+	if point := consistentPoint(notice); point > l.from {
+		return exit.Gap("slot %s had no snapshot to decode with, so Postgres skipped the commits from %s to %s: "+
+			"it was copied from another server without pg_logical/snapshots", s.slot, l.from, point)
+	}
+	return nil
 }
 
 // skipsChanges recognises, by the routine that gave it, the warning that from 18 on

@@ -106,7 +106,7 @@ func TestPromotionUnderLoad(t *testing.T) {
 			return testbed.Value[bool](t, r.db, `SELECT count(*) = 2`+ourSlot+` AND synced AND NOT temporary`), primary.Exec(ctx, `SELECT pg_log_standby_snapshot()`)
 		}))
 	} else {
-		r.must(standby.CopySlot(t.Context(), primary, r.ownName()))
+		r.must(standby.CopySlotAndSnapshots(t.Context(), primary, r.ownName()))
 		r.awaitPublished(relay, writers.Committed()+200)
 	}
 	r.must(primary.Stop(t.Context(), testbed.Immediate))

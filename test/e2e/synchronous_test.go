@@ -242,7 +242,7 @@ func TestPromotedStandbyHasEveryEventThatWasSent(t *testing.T) {
 	}
 	r.nameStandby("second")
 	relay := r.start(r.flags...)
-	r.must(r.standby.CopySlot(t.Context(), primary, r.ownName()))
+	r.must(r.standby.CopySlotAndSnapshots(t.Context(), primary, r.ownName()))
 	r.emit(2, "a")
 	r.awaitMarked()
 
