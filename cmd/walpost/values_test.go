@@ -15,7 +15,7 @@ func parseRun(t *testing.T, args ...string) runCmd {
 }
 
 func TestListsAreRepeatedOrSeparatedByCommas(t *testing.T) {
-	require.Equal(t, names{"outbox"}, parseRun(t).Table)
+	require.Equal(t, names(nil), parseRun(t).Table)
 	require.Equal(t, names{"a", `s."b,c"`, "d"}, parseRun(t, "--table", `a, s."b,c"`, "--table", "d").Table)
 	t.Setenv("WALPOST_COLUMN", "published=status,sent_at, key=k")
 	t.Setenv("WALPOST_BROKERS", "a:1, b:2")

@@ -44,7 +44,7 @@ const patience = 20 * time.Second
 type exam struct {
 	Config
 	Report
-	sink Broker
+	sink   Broker
 	conn   *pg.Conn
 	broker *kafka.Inspector // while comparing
 

@@ -36,6 +36,8 @@ type State struct {
 	// The batch at the broker.
 	Sending      int
 	SendingSince time.Time
+	// Held is how many events of that batch wait for a synchronous standby.
+	Held int
 	// Oldest is the commit time of that batch's first event, or when a backfill's
 	// first row was read. It outlasts a session that fails with events unsent.
 	Oldest time.Time
@@ -107,7 +109,7 @@ func (s State) pending(now time.Time) (events int, age time.Duration, known bool
 	if c := s.Letters; c != nil && !c.Oldest.IsZero() && (oldest.IsZero() || c.Oldest.Before(oldest)) {
 		oldest = c.Oldest
 	}
-	return events + s.Sending, max(0, now.Sub(oldest)), !oldest.IsZero()
+	return events + s.Sending + s.Held, max(0, now.Sub(oldest)), !oldest.IsZero()
 }
 
 // gauges leaves out what is unknown: a 0 would look like health.

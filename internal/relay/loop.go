@@ -230,5 +230,8 @@ func (l *loop) showSending(taken []event.Event) {
 
 func (l *loop) showSent(taken []event.Event) {
 	l.cfg.Monitor.Delivered(l.send, time.Now())
-	l.cfg.Monitor.Update(func(s *monitor.State) { s.Sent(taken) })
+	l.cfg.Monitor.Update(func(s *monitor.State) {
+		s.Sent(taken)
+		s.Held = len(l.held)
+	})
 }

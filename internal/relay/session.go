@@ -63,7 +63,7 @@ func (r *relay) session(stop context.Context) error {
 	}
 	r.cfg.Monitor.Update(func(s *monitor.State) { s.Leader, s.Waiting = true, "starting" })
 	defer r.cfg.Monitor.Update(func(s *monitor.State) {
-		s.Leader, s.Slot, s.Feed, s.Sending, s.BrokerFault = false, nil, nil, 0, ""
+		s.Leader, s.Slot, s.Feed, s.Sending, s.Held, s.BrokerFault = false, nil, nil, 0, 0, ""
 	})
 
 	s := &session{relay: r, conn: conn, requests: make(chan struct{}, 1)}

@@ -46,6 +46,7 @@ func (s *session) readWAL(ctx context.Context, row *checkpoint.Row) error {
 			return fmt.Errorf("table %s has a new key", m.Table.SQL())
 		}
 		s.books.marker.Set(m, s.tables.Mode(m))
+		s.logIgnoredColumns(m)
 		return nil
 	}
 	// A change to the publication makes Postgres describe the table again. Looking
