@@ -62,10 +62,18 @@ func (a *admin) greet(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, connectWithin)
 	defer cancel()
 	text, err := a.get(ctx, "brokers/version")
-	if a.version = strings.TrimSpace(string(text)); err == nil && !versionPattern.MatchString(a.version) {
+	// Pulsar 5 does not tell its version to a role that may only produce.
+	if errors.Is(err, errDenied) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	a.version = strings.TrimSpace(string(text))
+	if !versionPattern.MatchString(a.version) {
 		return fmt.Errorf("%s is not Pulsar", a.url)
 	}
-	return err
+	return nil
 }
 
 // keeping is what makes a topic keep an event that it has acknowledged.

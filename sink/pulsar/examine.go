@@ -14,7 +14,10 @@ import (
 func (c *client) Examine(ctx context.Context, sample []event.Event) []sink.Finding {
 	defer context.AfterFunc(ctx, func() { c.end(context.Cause(ctx)) })()
 	brokerBytes := c.admin.maxBytes(ctx)
-	connection := sink.Finding{Level: sink.OK, Check: "connection", Message: fmt.Sprintf("%s answers, and is Pulsar %s", c.host, c.admin.version)}
+	connection := sink.Finding{Level: sink.OK, Check: "connection", Message: c.host.String() + " answers"}
+	if c.admin.version != "" {
+		connection.Message += ", and is Pulsar " + c.admin.version
+	}
 	return append([]sink.Finding{connection}, ordered.TopicFindings(ordered.NewWave(sample), func(name string, messages []*ordered.Message) []sink.Finding {
 		return c.examineTopic(ctx, name, messages, brokerBytes)
 	})...)

@@ -526,7 +526,7 @@ func (s server) doctor(t *testing.T) {
 	topic, namespace := s.topic(t, "doctor")
 	good := newEvent(topic, "k", 1)
 	report := examine(cfg, good)
-	require.Contains(t, report, "is Pulsar 4.")
+	require.Contains(t, report, "is Pulsar 5.")
 	require.Contains(t, report, "keeps messages for its subscriptions")
 	require.Contains(t, report, "that one bookie has")
 	require.NotContains(t, report, "fault")

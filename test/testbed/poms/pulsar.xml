@@ -11,15 +11,22 @@
   <artifactId>pulsar</artifactId>
   <packaging>pom</packaging>
   <properties>
-    <pulsar.version>4.2.4</pulsar.version>
+    <pulsar.version>5.0.2</pulsar.version>
   </properties>
-  <!-- The libraries' versions that Pulsar itself is released with. -->
+  <!-- Maven would mix the versions of these libraries' parts. These are the ones that pulsar-broker names. -->
   <dependencyManagement>
     <dependencies>
       <dependency>
-        <groupId>org.apache.pulsar</groupId>
-        <artifactId>pulsar</artifactId>
-        <version>${pulsar.version}</version>
+        <groupId>io.netty</groupId>
+        <artifactId>netty-bom</artifactId>
+        <version>4.2.22.Final</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
+      <dependency>
+        <groupId>com.fasterxml.jackson</groupId>
+        <artifactId>jackson-bom</artifactId>
+        <version>2.21.9</version>
         <type>pom</type>
         <scope>import</scope>
       </dependency>
@@ -30,6 +37,13 @@
       <groupId>org.apache.pulsar</groupId>
       <artifactId>pulsar-broker</artifactId>
       <version>${pulsar.version}</version>
+      <exclusions>
+        <!-- Only stream storage needs it, and it depends on a jar that Maven Central lacks. -->
+        <exclusion>
+          <groupId>org.apache.bookkeeper</groupId>
+          <artifactId>statelib</artifactId>
+        </exclusion>
+      </exclusions>
     </dependency>
   </dependencies>
 </project>
