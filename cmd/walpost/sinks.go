@@ -74,7 +74,7 @@ type sinkFlag struct {
 
 type brokerFlags struct {
 	sinkFlag
-	Brokers          names  `group:"Broker" placeholder:"ADDRESS,..." help:"Kafka takes host:port; the other sinks also take URLs. Default: the sink's usual one; Kafka's is 127.0.0.1:9092."`
+	Brokers          names  `group:"Broker" placeholder:"ADDRESS,..." help:"The brokers' addresses or URLs. Default: the sink's usual one; Kafka's is 127.0.0.1:9092."`
 	Compression      string `group:"Broker" enum:"none,gzip,snappy,lz4,zstd" default:"none" help:"Kafka: none, gzip, snappy, lz4 or zstd."`
 	CreateTopics     bool   `group:"Broker" help:"Kafka: create missing topics, even if the broker would not."`
 	TopicPartitions  int32  `group:"Broker" placeholder:"N" help:"Partitions of a created topic. Default: the broker's."`

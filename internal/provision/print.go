@@ -57,7 +57,8 @@ func (s Setup) Print(ctx context.Context, role string, purges bool) error {
 		granted := grants(tables, cmp.Or(s.Database.Database, s.Database.User), role, purges)
 		if !s.Poll {
 			granted = "-- The relay's role also needs LOGIN and REPLICATION (on RDS, membership of rds_replication).\n" + granted +
-				"\n-- Nothing is captured until the first `walpost run`, which makes the slot.\n"
+				"\n-- From Postgres 15, a superuser can let the relay read a backlog faster: GRANT SET ON PARAMETER temp_file_limit TO that role.\n" +
+				"-- Nothing is captured until the first `walpost run`, which makes the slot.\n"
 		}
 		_, err = fmt.Fprint(s.Console.Out, strings.Join(append(parts, granted), "\n"))
 		return err

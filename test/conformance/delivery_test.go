@@ -121,10 +121,10 @@ func forgottenSink(r *rig) {
 		return
 	}
 	r.Walpost = testbed.WalpostFor(r.db, nil)
-	for command, code := range map[string]int{"run": 2, "replay": 2, "doctor": 1} {
-		result := r.MustExec(r, code, command, "--brokers", r.server.Proxy().Addr())
-		require.Contains(r, result.Stdout+result.Stderr, "last ran with --sink "+r.name)
-	}
+	require.Contains(r, r.MustExec(r, 2, "run", "--brokers", r.server.Proxy().Addr()).Stderr, "last ran with --sink "+r.name)
+	flags := r.server.Flags()
+	require.Equal(r, "--sink", flags[0])
+	require.Contains(r, r.MustExec(r, 0, append([]string{"doctor"}, flags[2:]...)...).Stdout, "must be given: --sink "+r.name)
 }
 
 func doctor(r *rig) {

@@ -109,7 +109,7 @@ func panelQueries(t *testing.T) (queries []string) {
 	return queries
 }
 
-// A misspelt variable would be ignored in silence.
+// A misspelt variable would stop the relay.
 func TestVariablesExist(t *testing.T) {
 	t.Parallel()
 	help := testbed.Walpost{}.MustExec(t, 0, "run", "--help").Stdout
