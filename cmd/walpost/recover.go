@@ -12,7 +12,7 @@ type recoverCmd struct {
 	// Its variable is not run's, where none is a harmless thing to leave set.
 	Backfill string `env:"WALPOST_RECOVER_BACKFILL" enum:",all,none" default:"" placeholder:"all|none" help:"For a table with no marks: send every row, or none."`
 	Accept   bool   `help:"The publication was altered but lost nothing: carry on from the same slot."`
-	Column   pairs  `placeholder:"ROLE=NAME" help:"Replace the relay's --column flags, for a table that has changed."`
+	Column   pairs  `placeholder:"ROLE=NAME" help:"Give a role to another column, in a table that has changed. Repeatable."`
 	askFlags
 	databaseFlags
 }

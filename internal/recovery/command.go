@@ -23,7 +23,7 @@ type Command struct {
 	provision.Leader
 	Console console.Console
 	Slot    string
-	Columns []string // replace the relay's, if any are given
+	Columns []string // replace the relay's for the same roles
 
 	// For tables whose rows are kept as they are:
 	Since    time.Time
@@ -105,9 +105,7 @@ func (c Command) accept(ctx context.Context, f checkpoint.Found) error {
 }
 
 func (c Command) recover(ctx context.Context, r Recovery) error {
-	if len(c.Columns) > 0 {
-		r.Row.Settings.Columns = c.Columns
-	}
+	r.Row.Settings.Columns = checkpoint.Settings{Columns: c.Columns}.Inherit(r.Row.Settings).Columns
 	coverage, err := r.Coverage(ctx)
 	if err != nil {
 		return err
