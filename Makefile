@@ -75,6 +75,7 @@ docs: ## Generate docs/flags.md from the flags
 GOLANGCI_LINT := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
 
 lint: ## Vet and lint, and check that no test server is linked into walpost
+	go vet -tags kafka,versions,deploy,brokers ./...
 	$(GOLANGCI_LINT) run --allow-parallel-runners
 	@deps=$$(go list -deps ./cmd/walpost) && ! echo "$$deps" | grep -E '/kfake|/embedded-postgres|/testify|/walpost/test/'
 
