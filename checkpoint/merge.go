@@ -26,8 +26,8 @@ type scalar struct {
 	byDefault string
 	// sink, unless empty, is the only one that the setting applies to.
 	sink string
-	// unknownIfEmpty is set for a setting that formats 3 and 4 did not store.
-	unknownIfEmpty bool
+	// recent is set for a setting that formats 3 and 4 did not store.
+	recent bool
 }
 
 func (s *Settings) scalars() []scalar {
@@ -39,12 +39,12 @@ func (s *Settings) scalars() []scalar {
 		{name: "keep-ids", value: (*string)(&s.KeepIDs), byDefault: "false"},
 		{name: "partitioner", value: &s.Partitioner, byDefault: "java", sink: "kafka"},
 		{name: "sink", value: &s.Sink, byDefault: "kafka"},
-		{name: "rabbitmq-exchange", value: &s.Exchange, byDefault: "amq.topic", sink: "rabbitmq", unknownIfEmpty: true},
-		{name: "delivery", value: &s.Delivery, byDefault: "at-least-once", unknownIfEmpty: true},
+		{name: "rabbitmq-exchange", value: &s.Exchange, byDefault: "amq.topic", sink: "rabbitmq", recent: true},
+		{name: "delivery", value: &s.Delivery, byDefault: atLeastOnce, recent: true},
 		{name: "after-publish", value: &s.AfterPublish},
 		{name: "published-value", value: &s.PublishedValue},
 		{name: "pending-value", value: &s.PendingValue},
-		{name: "archive-table", value: &s.ArchiveTable, byDefault: noArchive},
+		{name: "archive-table", value: &s.ArchiveTable, byDefault: noArchive, recent: true},
 	}
 }
 
@@ -129,14 +129,10 @@ func (s Settings) OrDefaultTable() Settings {
 	return s
 }
 
-// ToStore returns s as a run stores it. A setting that earlier formats lack is stored
-// even at its default, so that a later change to it can be told.
+// ToStore returns s as a run stores it. The delivery mode is stored even at its default,
+// which tells these settings from those of formats 3 and 4.
 func (s Settings) ToStore() Settings {
-	for _, c := range s.scalars() {
-		if c.unknownIfEmpty && c.appliesTo(s.Sink) {
-			*c.value = c.effective()
-		}
-	}
+	s.Delivery = cmp.Or(s.Delivery, atLeastOnce)
 	return s
 }
 
@@ -152,7 +148,7 @@ func (s Settings) Changes(stored Settings) []Change {
 	}
 	now := s.scalars()
 	for i, was := range stored.scalars() {
-		if *was.value != "" || !was.unknownIfEmpty {
+		if !was.recent || stored.Delivery != "" {
 			changes = append(changes, Change{was.name, was.effective(), now[i].effective()})
 		}
 	}

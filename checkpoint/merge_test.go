@@ -39,10 +39,11 @@ func TestLeftOut(t *testing.T) {
 }
 
 func TestChanges(t *testing.T) {
-	given := Settings{Topic: "b", Columns: []string{"id=i", "key=k"}, Delivery: ExactlyOnce, KeyFormat: "raw"}
+	given := Settings{Topic: "b", Columns: []string{"id=i", "key=k"}, Delivery: ExactlyOnce, KeyFormat: "raw", ArchiveTable: "old"}
 	earlierFormat := Settings{Topic: "a", Columns: []string{"key=k", "id=i"}}
 	require.Equal(t, []Change{{"topic", "a", "b"}}, given.Changes(earlierFormat))
-	require.Equal(t, []Change{{"topic", "a", "b"}, {"delivery", "at-least-once", ExactlyOnce}}, given.Changes(earlierFormat.ToStore()))
+	require.Equal(t, []Change{{"topic", "a", "b"}, {"delivery", atLeastOnce, ExactlyOnce}, {"archive-table", noArchive, "old"}},
+		given.Changes(earlierFormat.ToStore()))
 }
 
 func TestSwitchIsStoredAsABoolean(t *testing.T) {

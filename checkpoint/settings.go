@@ -48,8 +48,11 @@ type Settings struct {
 	Memories []decode.Memory `json:"memories,omitempty"`
 }
 
-// ExactlyOnce is the value of Settings.Delivery that uses the broker's transactions.
-const ExactlyOnce = "exactly-once"
+// The values of Settings.Delivery.
+const (
+	atLeastOnce = "at-least-once"
+	ExactlyOnce = "exactly-once"
+)
 
 // After returns the flags s, with what earlier runs found and chose.
 func (s Settings) After(earlier Settings) Settings {

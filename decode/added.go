@@ -28,7 +28,7 @@ func (m *Mapping) Ignored() []string {
 	added := filter(m.added(), func(c Column) bool { return indexOf(read, c.Name) < 0 })
 	var sentences []string
 	note := func(c Column, fate, flag string) {
-		sentences = append(sentences, Printable(fmt.Sprintf("table %s: column %s was added after the relay's first run, so it is not %s; %s changes that",
+		sentences = append(sentences, Printable(fmt.Sprintf("table %s: column %s is new to this relay, so it is not %s; %s changes that",
 			m.Table, quoteName(c.Name), fate, flag)))
 	}
 	for _, role := range []Role{ID, Key, Topic, EventType, AggregateType, Version, Headers, HeaderNames, HeaderValues} {

@@ -117,6 +117,9 @@ func (m *mapper) detect(role Role) {
 		best = m.sequenceCandidates()
 	default:
 	}
+	if original := filter(best, m.isOriginal); len(original) > 0 {
+		best = original
+	}
 	switch {
 	case len(best) == 1:
 		m.roles[role] = best[0]

@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -20,22 +21,35 @@ func TestMarkersNeedEvidence(t *testing.T) {
 		"completed:bool:default=false":       "",
 		"is_done:bool":                       "",
 		"delivery_status:enum=NEW,DELIVERED": "",
-		"status:default='pending':check=pending,paid,shipped,delivered":             "",
-		"status:default='pending':present=pending,packed,completed":                 "",
-		"status:default='pending':check=pending,sent,paid":                          "",
-		"status:check=draft,sent,overdue":                                           "",
-		"status:default='pending' delivered_at:timestamptz attempts:int4:default=0": "",
-		"status published_at:timestamptz attempts:int4:default=0":                   "",
-		"processed_at:timestamptz refunded_at:timestamptz":                          "",
-		"completed_at:timestamptz failure_reason":                                   "",
+		"status:default='pending':check=pending,paid,shipped,delivered":                                 "",
+		"status:default='pending':present=pending,packed,completed":                                     "",
+		"status:default='pending':check=pending,sent,paid":                                              "",
+		"status:check=draft,sent,overdue":                                                               "",
+		"status:default='pending' delivered_at:timestamptz attempts:int4:default=0":                     "",
+		"status published_at:timestamptz attempts:int4:default=0":                                       "",
+		"processed_at:timestamptz refunded_at:timestamptz":                                              "",
+		"status:check=pending,completed,cancelled:indexed":                                              "",
+		"status:check=pending,completed,cancelled:predicate=cancelled":                                  "",
+		ordersOwn + " attempts:int4 failure_reason":                                                     "",
+		"sent_at:timestamptz:predicate is_published:bool":                                               "",
+		"published_at:timestamptz:predicate status:default='pending':check=pending,completed,cancelled": "",
+		"completed_at:timestamptz failure_reason":                                                       "",
 
-		"published_at:timestamptz":                                          "published_at",
-		"processed_at:timestamptz":                                          "processed_at",
-		"sent:bool":                                                         "sent",
-		"pending:bool:default=true":                                         "pending",
-		"outbox_status:enum=STARTED,COMPLETED":                              "outbox_status",
-		"status:default='pending'":                                          "status",
-		"status:check=PENDING,SENT,FAILED":                                  "status",
+		"published_at:timestamptz":                                   "published_at",
+		"processed_at:timestamptz":                                   "processed_at",
+		"sent:bool":                                                  "sent",
+		"pending:bool:default=true":                                  "pending",
+		"outbox_status:enum=STARTED,COMPLETED":                       "outbox_status",
+		"status:default='pending'":                                   "status",
+		"status:check=PENDING,SENT,FAILED":                           "status",
+		ordersOwn + " retry_count:int4":                              "status,completed_at",
+		"status:check=pending,completed,cancelled:predicate=pending": "status",
+		"status:present=NEW,COMPLETED:indexed":                       "status",
+		"status:default='PENDING':check=PENDING,COMPLETED,TIMEOUT locked_until:timestamptz": "status",
+		"status:default='pending':predicate=pending published_at:timestamptz":               "status,published_at",
+		"status:default='pending':present=sent:predicate=pending processed_at:timestamptz":  "status,processed_at",
+		"status:default='pending' sent_at:timestamptz:predicate":                            "status,sent_at",
+		"published:bool:predicate published_at:timestamptz":                                 "published,published_at",
 		"status:predicate":                                                  "status",
 		"delivered_at:timestamptz:predicate":                                "delivered_at",
 		"completed:bool:indexed":                                            "completed",
@@ -95,6 +109,9 @@ func TestLoneFailureColumnIsLeftAlone(t *testing.T) {
 		"last_error": true, "retry_count:int4": true, "attempts:int4:default=0": true, "attempts:int4 error": true,
 	} {
 		m := mustMap(t, recommended+" "+columns, Options{})
-		require.Equal(t, written, m.String() != mustMap(t, recommended, Options{}).String(), columns)
+		require.Equal(t, written, slices.ContainsFunc(failureRoles(), func(role Role) bool {
+			_, ok := m.FailureColumn(role)
+			return ok
+		}), columns)
 	}
 }

@@ -43,7 +43,7 @@ func table(name, columns string) Table {
 			case "indexed":
 				c.Indexed = true
 			case "predicate":
-				c.InPredicate = true
+				c.InPredicate, c.Selected = true, strings.Fields(value)
 			case "hstore":
 				c.Type, c.SQLType = firstUserOID+1, "public.hstore"
 			case "serial":

@@ -76,7 +76,6 @@ func (m *mapper) run() {
 			m.detect(role)
 		}
 	}
-	m.dropDoubtfulFailureColumns()
 	m.mapMarkers()
 	if _, chosen := m.chosen[Key]; !chosen && !m.unsettled[Key] && m.roles[Key].Name == "" {
 		m.problem("no column is named like a key, and only events with the same key stay in order; pass %s%s, or %s for no order",

@@ -62,7 +62,7 @@ func (m *mapper) evidentMarkers(cols []Column, recalled bool) []Column {
 	if m.markersEvident {
 		return cols
 	}
-	doubtful := m.doubtful(cols)
+	doubtful := m.doubtful(cols, recalled)
 	m.markersEvident = len(doubtful) == 0
 	rest := filter(cols, func(c Column) bool { return indexOf(doubtful, c.Name) < 0 })
 	switch {
@@ -72,7 +72,7 @@ func (m *mapper) evidentMarkers(cols []Column, recalled bool) []Column {
 		m.markersEvident = true
 		return rest
 	}
-	m.problem("%s is named like a marker, but nothing else shows that it tells whether an event was sent, and it may be the application's own; "+
+	m.problem("%s is named like a marker, but too little shows that it tells whether an event was sent, and it may be the application's own; "+
 		"if walpost is to go by it and overwrite it, pass %s; if not, pass %s",
 		joinNames(doubtful, " or "), m.flag(Published, joinNames(cols, ",")), m.flag(Published, cmp.Or(joinNames(rest, ","), none)))
 	return cols

@@ -118,6 +118,12 @@ func (memory Memory) renumbered(t Table) Memory {
 	memory.Roles = maps.Clone(memory.Roles)
 	for role, cols := range memory.Roles {
 		memory.Roles[role] = renumber(cols)
+		if len(cols) == 1 && role != Published && indexOf(t.Columns, cols[0].Name) < 0 {
+			// The new table has another name for it, which is detected as at a first run.
+			best, _ := candidates(role, t.Columns)
+			memory.Columns = append(memory.Columns, remember(best...)...)
+			delete(memory.Roles, role)
+		}
 	}
 	return memory
 }
@@ -125,7 +131,8 @@ func (memory Memory) renumbered(t Table) Memory {
 // recallColumns notes which columns the table had when it was first mapped.
 func (m *mapper) recallColumns() {
 	if m.memory.Columns == nil {
-		m.original = m.Table.Columns
+		// Formats 3 and 4 took no headers from arrays, and an upgrade must not start to.
+		m.original = filter(m.Table.Columns, func(c Column) bool { return m.memory.Table == 0 || !c.is(textArrayKind) })
 		return
 	}
 	for _, was := range m.memory.Columns {

@@ -101,3 +101,17 @@ func TestReplacedMarkerIsAskedAbout(t *testing.T) {
 	_, err := Map([]Table{table("outbox", "id:pk key payload - published_at:timestamptz")}, o)
 	requireConfigError(t, err, "sent_at has been dropped", "--column published=NAME")
 }
+
+func TestAddedCreationTimeIsNoRival(t *testing.T) {
+	const before = "id:pk key payload created_at:timestamptz"
+	o := remembering(t, Options{}, table("outbox", before))
+	require.Contains(t, mustMap(t, before+" inserted_at:timestamptz", o).String(), "created_at=created_at")
+}
+
+func TestUpgradePublishesNoArrays(t *testing.T) {
+	const columns = "id:pk key payload header_keys:_text header_values:_text"
+	m := mustMap(t, columns, Options{Memories: []Memory{{Table: outboxOID}}})
+	require.Equal(t, "id=id key=key payload=payload", m.String())
+	require.Contains(t, strings.Join(m.Ignored(), "\n"), "--column header_names=header_keys")
+	require.Equal(t, m.String(), mustMap(t, columns, Options{Memories: []Memory{m.Memory()}}).String())
+}

@@ -51,6 +51,7 @@ type Column struct {
 	Unique      bool     // has a unique index to itself
 	Labels      []string // of an enum, in order
 	Checked     []string // of a status: the values that a CHECK lists
+	Selected    []string // of a status: the values that its partial indexes name
 	Present     []string // of a status: the values in a sample of the rows
 }
 

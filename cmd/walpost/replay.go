@@ -20,6 +20,7 @@ type replayCmd struct {
 	Topic string  `placeholder:"RULE" help:"Send them here. Default: where the relay does."`
 	askFlags
 	databaseFlags
+	largeObjectFlag
 	brokerFlags
 }
 
@@ -55,7 +56,7 @@ func (c *replayCmd) Run(ctx context.Context) error {
 		}
 		return replay.Replay{
 			Leader: db, Row: row, Sink: opener, Since: c.Since.at, Until: c.Until.at, Key: *cmp.Or(c.Key, new("")),
-			Console: c.console(), Terminal: terminal(),
+			Console: c.console(), Terminal: terminal(), AllowLargeObjectIDs: c.AllowLargeObjectIDs,
 		}.Run(ctx)
 	})
 }

@@ -25,6 +25,11 @@ WHERE contype = 'c' AND (conrelid = $1 AND conkey = ARRAY[$2::int2]
    OR contypid = (SELECT atttypid FROM pg_attribute WHERE attrelid = $1 AND attnum = $2))
 ORDER BY oid`
 
+// selectedSQL lists the text constants in the predicates that name a column.
+const selectedSQL = `
+SELECT array_agg(constant[1]) FROM pg_index, regexp_matches(pg_get_expr(indpred, indrelid), '''([^'']*)''', 'g') constant
+WHERE indrelid = $1 AND indpred::text LIKE '%:varattno ' || $2::int2 || ' %'`
+
 // With row-level security the sample would be an error, or a part of the truth.
 const readableSQL = `
 SELECT has_column_privilege($1::oid, $2::int2, 'SELECT') AND has_schema_privilege($3::text, 'USAGE') AND NOT row_security_active($1::oid)`
@@ -42,6 +47,11 @@ func describeStatus(ctx context.Context, q pg.Querier, t decode.Table, c *decode
 			c.Checked = values
 		} else if values != nil {
 			c.Checked = slices.DeleteFunc(c.Checked, func(v string) bool { return !slices.Contains(values, v) })
+		}
+	}
+	if c.InPredicate {
+		if err := q.QueryRow(ctx, selectedSQL, t.OID, c.Num).Scan(&c.Selected); err != nil {
+			return err
 		}
 	}
 	if c.Checked != nil || c.Labels != nil {

@@ -53,8 +53,8 @@ type exam struct {
 	tables   *outbox.Set
 	recent   []event.Event // what the newest rows become
 
-	ownTables bool // the tables are those of an established relay
-	inherited []checkpoint.Setting
+	sameTables bool // the tables are those of an established relay
+	inherited  []checkpoint.Setting
 }
 
 // Examine returns an error only if ctx ends, or the flags do not fit the sink.

@@ -51,10 +51,11 @@ func (e *exam) readRelay(ctx context.Context, q pg.Querier) (err error) {
 
 // inherit takes from the relay what the flags leave out, unless they are about other tables.
 func (e *exam) inherit(ctx context.Context, q pg.Querier, row *checkpoint.Row) {
-	e.ownTables = outbox.AreOf(ctx, q, row, e.Settings.Tables)
-	if e.ownTables {
-		e.inherited = e.Settings.LeftOut(row.Settings)
-		e.Settings = e.Settings.Inherit(row.Settings)
+	stored, shared := outbox.StoredFor(ctx, q, row, e.Settings.Tables)
+	e.sameTables = shared == outbox.SameTables
+	if shared != outbox.NoTable {
+		e.inherited = e.Settings.LeftOut(stored)
+		e.Settings = e.Settings.Inherit(stored)
 	}
 }
 

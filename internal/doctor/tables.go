@@ -36,7 +36,7 @@ func (e *exam) openTables(ctx context.Context) (upkeep []table.Upkeep) {
 	row := e.found.Row
 	e.try(ctx, "table", func(c *pgx.Conn) (err error) {
 		look := e.found.Coverage
-		if e.established() && (e.ownTables || e.Sample == 0 && !e.Compare) {
+		if e.established() && (e.sameTables || e.Sample == 0 && !e.Compare) {
 			if err = outbox.CheckFlags(ctx, c, row, e.Publication, e.Settings.Tables); err == nil {
 				look, err = row.Coverage.Look(ctx, c)
 			}
@@ -89,9 +89,7 @@ func (e *exam) checkTables(ctx context.Context) {
 	if e.try(ctx, "marks", func(c *pgx.Conn) error { return e.tables.CheckMarks(ctx, c) }) && len(e.tables.Changed()) > 0 {
 		e.ok("marks", "delivered rows can be marked or deleted")
 	}
-	if !e.AllowLargeObjectIDs {
-		e.passed("columns", e.tables.LargeObjects(e.conn).CheckNewest(ctx))
-	}
+	e.checkLargeObjects(ctx)
 	if e.RecoverGaps {
 		e.try(ctx, "recovery", func(c *pgx.Conn) error { return e.tables.CheckRecoverable(ctx, c, e.Slot) })
 	}
@@ -112,6 +110,12 @@ func (e *exam) checkTables(ctx context.Context) {
 	if err != nil {
 		e.add(e.neededToSendRows(), "backfill", "sending rows from the table needs temporary tables: "+err.Error(),
 			fmt.Sprintf("GRANT TEMPORARY ON DATABASE %s TO %s;", pg.Quote(e.database()), pg.Quote(e.Database.User)))
+	}
+}
+
+func (e *exam) checkLargeObjects(ctx context.Context) {
+	if !e.AllowLargeObjectIDs {
+		e.passed("columns", e.tables.LargeObjects(e.conn).CheckNewest(ctx))
 	}
 }
 
@@ -193,6 +197,7 @@ func (e *exam) preview(ctx context.Context) {
 	if e.openTables(ctx); e.tables == nil || e.Compare {
 		return
 	}
+	e.checkLargeObjects(ctx)
 	for _, m := range e.tables.Mappings {
 		rows, err := table.Sample(ctx, e.conn, m, e.Sample, false)
 		if e.passed("reading", err) && len(rows) == 0 {

@@ -76,7 +76,7 @@ func Grants(m *decode.Mapping, mode Mode, role string) []string {
 	}
 	var columns []string
 	for _, role := range []decode.Role{decode.Attempts, decode.LastError, decode.LastAttemptAt} {
-		if col, ok := m.Column(role); ok {
+		if col, ok := m.FailureColumn(role); ok {
 			columns = append(columns, col.Name)
 		}
 	}

@@ -72,7 +72,7 @@ func failedRows(fs []Failure) [][]byte {
 }
 
 func (w writer) fail(ctx context.Context, fs []Failure) error {
-	at, _ := w.Column(decode.LastAttemptAt)
+	at, _ := w.FailureColumn(decode.LastAttemptAt)
 	if err := w.zone.Learn(ctx, w.tx.Conn(), at); err != nil {
 		return err
 	}
@@ -106,17 +106,17 @@ func (w writer) fail(ctx context.Context, fs []Failure) error {
 func (t target) failureSets(zone *table.Zone) string {
 	var sets []string
 	set := func(col decode.Column, value string) { sets = append(sets, pg.Quote(col.Name)+" = "+value) }
-	if col, ok := t.Column(decode.Attempts); ok {
+	if col, ok := t.FailureColumn(decode.Attempts); ok {
 		set(col, "k.x0")
 	}
-	if col, ok := t.Column(decode.LastError); ok {
+	if col, ok := t.FailureColumn(decode.LastError); ok {
 		value := "k.x1"
 		if col.Type == pgtype.JSONOID || col.Type == pgtype.JSONBOID {
 			value = "to_json(k.x1)"
 		}
 		set(col, value+"::"+col.SQLType) // an explicit cast cuts text to length
 	}
-	if col, ok := t.Column(decode.LastAttemptAt); ok {
+	if col, ok := t.FailureColumn(decode.LastAttemptAt); ok {
 		set(col, zone.Write(col, "k.x2"))
 	}
 	return strings.Join(sets, ", ")

@@ -66,11 +66,6 @@ func Same(ctx context.Context, q pg.Querier, row *checkpoint.Row, names []string
 	return nil
 }
 
-// AreOf reports whether names are left out, or are the tables of the row.
-func AreOf(ctx context.Context, q pg.Querier, row *checkpoint.Row, names []string) bool {
-	return names == nil || Same(ctx, q, row, names) == nil // looking the names up meets any error again
-}
-
 // Open maps those tables of a Look that exist. If flags are missing, it returns a
 // Set beside the error, good only for Choose, so that one message can name them all.
 func Open(ctx context.Context, q pg.Querier, c wal.Coverage, s checkpoint.Settings) (*Set, error) {

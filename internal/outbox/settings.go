@@ -7,6 +7,7 @@ import (
 
 	"example.com/walpost/checkpoint"
 	"example.com/walpost/decode"
+	"example.com/walpost/internal/catalog"
 	"example.com/walpost/internal/console"
 	"example.com/walpost/internal/exit"
 	"example.com/walpost/internal/marks"
@@ -24,6 +25,37 @@ func Options(s checkpoint.Settings, database string) decode.Options {
 		Adopting: s.Adopt && s.Memories == nil,
 		Unmarked: mode != "" && mode != marks.Mark, KeepRows: mode == marks.Keep, MustMark: mode == marks.Mark,
 	}
+}
+
+// Shared is how many tables a command has in common with a relay.
+type Shared int
+
+// The degrees of Shared.
+const (
+	NoTable Shared = iota
+	SomeTables
+	SameTables
+)
+
+// StoredFor returns the row's settings as they apply to the named tables, which are the
+// row's own if there are none. Whoever looks the names up next meets any error in them.
+func StoredFor(ctx context.Context, q pg.Querier, row *checkpoint.Row, names []string) (checkpoint.Settings, Shared) {
+	stored := row.Settings
+	if names == nil || Same(ctx, q, row, names) == nil {
+		return stored, SameTables
+	}
+	oids, _ := catalog.Find(ctx, q, names)
+	var others []decode.Table
+	for _, t := range row.Coverage.Tables {
+		if !slices.Contains(oids, t.OID) {
+			others = append(others, decode.Table{Schema: t.Schema, Name: t.Name})
+		}
+	}
+	stored.Columns = decode.ColumnsWithout(stored.Columns, others)
+	if len(others) == len(row.Coverage.Tables) {
+		return stored, NoTable
+	}
+	return stored, SomeTables
 }
 
 // CheckLeftOut returns an error if the given settings leave out a stored one, and

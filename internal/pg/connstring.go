@@ -50,8 +50,9 @@ var (
 	keywordPair = regexp.MustCompile(`(?s)^\s*([^\s=]+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s'\\]|\\.?)(?:[^\s\\]|\\.?)*|$))`)
 	backslash   = regexp.MustCompile(`(?s)\\(.?)`)
 
-	npgsql     = regexp.MustCompile(`(?i)^(?:host|server|data source)\s*=[^;=]*;|;\s*(?:host|server|data source)\s*=`)
-	npgsqlPair = regexp.MustCompile(`^[\s;]*([^=;]+?)\s*=\s*(?:"((?:[^"]|"")*)"|'((?:[^']|'')*)'|([^;]*?))\s*(?:;|$)`)
+	libpqQuoted = regexp.MustCompile(`'(?:[^'\\]|\\.)*'`)
+	npgsql      = regexp.MustCompile(`(?i)^(?:host|server|data source)\s*=[^;=]*;|;\s*(?:host|server|data source)\s*=`)
+	npgsqlPair  = regexp.MustCompile(`^[\s;]*([^=;]+?)\s*=\s*(?:"((?:[^"]|"")*)"|'((?:[^']|'')*)'|([^;]*?))\s*(?:;|$)`)
 )
 
 // split tells the form of a connection string, and takes it apart.
@@ -67,7 +68,7 @@ func split(text string) (connString, error) {
 		settings, err := splitKeywords(strings.ReplaceAll(pairs, ";", " ")) // as PDO itself does
 		return connString{settings: settings}, err
 	}
-	if npgsql.MatchString(text) {
+	if npgsql.MatchString(libpqQuoted.ReplaceAllString(text, "")) {
 		settings, err := splitNpgsql(text)
 		return connString{settings: settings}, err
 	}

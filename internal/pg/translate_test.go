@@ -114,6 +114,7 @@ func TestFrameworksConnectionStrings(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "default:@default:1/default prefer",
 		"jdbc:postgresql://a:1,b:2/db?user=u@srv&password=a+b%2B==": "u@srv:a b+==@a:1,b:2/db prefer",
+		`host=h user=u password='a;host=b'`:                         `u:a;host=b@h:1/default prefer`,
 		`Host=a:1, b;Port=2;Username=u;Password="a;""b"`:            `u:a;"b@a:1,b:2/default prefer`,
 		"postgresql+asyncpg://u:a+b#c?d@/db?host=/run/postgresql":   "u:a+b#c?d@/run/postgresql:1/db disable",
 		"host='a, b'": "default:@a:1,b:1/default prefer",

@@ -97,26 +97,11 @@ func (s Setup) merged(ctx context.Context, q pg.Querier) (checkpoint.Settings, e
 	if s.CreateTable {
 		given = given.OrDefaultTable()
 	}
-	stored := row.Settings
-	stored.Columns = decode.ColumnsWithout(stored.Columns, removedTables(ctx, q, row, given.Tables))
+	stored, _ := outbox.StoredFor(ctx, q, row, given.Tables)
 	// What --backfill says is about the tables that are added, and not the first run's.
 	merged := given.Inherit(stored)
 	merged.Backfill = given.Backfill
 	return merged, nil
-}
-
-// removedTables returns the row's tables that names, if given, leave out.
-func removedTables(ctx context.Context, q pg.Querier, row *checkpoint.Row, names []string) (removed []decode.Table) {
-	oids, err := catalog.Find(ctx, q, names)
-	if names == nil || err != nil { // looking the names up meets the error again
-		return nil
-	}
-	for _, t := range row.Coverage.Tables {
-		if !slices.Contains(oids, t.OID) {
-			removed = append(removed, decode.Table{Schema: t.Schema, Name: t.Name})
-		}
-	}
-	return removed
 }
 
 // migrate brings the schema up to date. A role that may not is refused only if the

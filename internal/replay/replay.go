@@ -34,6 +34,8 @@ type Replay struct {
 	Row  *checkpoint.Row // its settings shape the records
 	Sink sink.Opener
 
+	AllowLargeObjectIDs bool
+
 	Since, Until time.Time
 	Key          string
 
@@ -77,7 +79,7 @@ func (r Replay) Run(ctx context.Context) error {
 	if err := r.awaitKept(ctx, sources); err != nil {
 		return err
 	}
-	return r.send(ctx, tables.Mappings, total)
+	return r.send(ctx, tables, total)
 }
 
 // selection must leave out rows that the relay has yet to send: arriving by
@@ -131,7 +133,7 @@ func (r Replay) copy(ctx context.Context, sources []table.Source) (total int64, 
 	return total, err
 }
 
-func (r Replay) send(ctx context.Context, mappings []*decode.Mapping, total int64) error {
+func (r Replay) send(ctx context.Context, tables *outbox.Set, total int64) error {
 	rare := r.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: 10 * time.Second})
 	out, err := r.Sink(sink.Session{
 		RelayID: r.Row.ID, Replay: rand.Text(),
@@ -141,6 +143,9 @@ func (r Replay) send(ctx context.Context, mappings []*decode.Mapping, total int6
 		return err
 	}
 	defer out.Close()
+	if !r.AllowLargeObjectIDs {
+		out = tables.LargeObjects(r.Conn).Guard(out)
+	}
 	if _, err := out.Resume(ctx); err != nil {
 		return err
 	}
@@ -150,7 +155,7 @@ func (r Replay) send(ctx context.Context, mappings []*decode.Mapping, total int6
 	var sent int64
 	var events []*event.Event
 	err = event.Drain(ctx, event.Position{}, func(ctx context.Context, feed *event.Feed) error {
-		return table.Read(ctx, r.Conn, table.Temporary(), mappings, event.Position{}, feed)
+		return table.Read(ctx, r.Conn, table.Temporary(), tables.Mappings, event.Position{}, feed)
 	}, func(batch *event.Batch) error {
 		events = events[:0]
 		for i := range batch.Events {

@@ -115,8 +115,16 @@ func (t *Tail) find(ctx context.Context, q pg.Querier) (c wal.Coverage, err erro
 		publication = row.Coverage.Publication
 	}
 	publication = cmp.Or(t.Publication, publication)
-	if row != nil && outbox.AreOf(ctx, q, row, t.Settings.Tables) {
-		t.Settings, row.Coverage.Publication = t.Settings.Inherit(row.Settings), publication
+	shared := outbox.NoTable
+	var stored checkpoint.Settings
+	if row != nil {
+		stored, shared = outbox.StoredFor(ctx, q, row, t.Settings.Tables)
+	}
+	if shared != outbox.NoTable {
+		t.Settings = t.Settings.Inherit(stored)
+	}
+	if shared == outbox.SameTables {
+		row.Coverage.Publication = publication
 		c, err = row.Coverage.Look(ctx, q)
 	} else {
 		c, err = outbox.Find(ctx, q, publication, t.Settings.OrDefaultTable().Tables)

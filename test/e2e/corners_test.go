@@ -25,7 +25,7 @@ func TestMigrationDecodedBeforeItIsVisible(t *testing.T) {
 	}()
 	const waiting = ` FROM pg_stat_activity WHERE wait_event = 'SyncRep'`
 	r.await(`SELECT count(*) = 1` + waiting)
-	r.await(`SELECT EXISTS (TABLE walpost.unmarked) OR EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'walpost' AND query LIKE '%pg_attrdef%'
+	r.await(`SELECT EXISTS (TABLE walpost.unmarked) OR EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'walpost' AND query LIKE '%RECURSIVE typed%'
 		AND query_start > (SELECT query_start + interval '500 ms'` + waiting + `))`)
 	r.sql(`SELECT pg_cancel_backend(pid)` + waiting)
 	r.must(<-committed)
@@ -114,7 +114,7 @@ func TestTwoExactlyOnceCrashesAndThenAtLeastOnce(t *testing.T) {
 	require.Equal(t, 2, testbed.Value[int](t, r.db, `SELECT count(*) FROM walpost.dead_letters, walpost.relays WHERE stored_in <= batch`))
 
 	r.raiseLimit()
-	r.start()
+	r.start("--delivery=at-least-once")
 	r.commit("a", "b")
 	r.awaitLetters()
 	r.verify()

@@ -121,7 +121,7 @@ func TestDoctorKnowsARelayThatHasRun(t *testing.T) {
 	d.says(t, "warning", r.topic+" has 3 partitions and 1 replica")
 	require.Equal(t, `"k"`, r.doctor(0, "--sample", "1").Records[0].Key)
 	r.doctor(0, "--compare")
-	r.doctor(1, "--key-format", "raw").says(t, "fault", "outbox") // a flag counts even at its default
+	require.Equal(t, "k", r.doctor(0, "--sample", "1", "--key-format", "raw").Records[0].Key, "a flag counts even at its default")
 	r.doctor(1, "--on-gap", "recover").says(t, "fault", "--after-publish")
 
 	r.must(relay.Stop(t.Context()))

@@ -33,7 +33,8 @@ func headerOfEach(records []*kgo.Record, name string) (values []string) {
 }
 
 func TestAnOrdersOwnStatusIsNoMarker(t *testing.T) {
-	r := newRig(t, servers{}, serialOutbox("outbox", ordersOwnColumns))
+	r := newRig(t, servers{}, serialOutbox("outbox", ordersOwnColumns),
+		`CREATE INDEX ON outbox (status); CREATE INDEX ON outbox (id) WHERE status <> 'cancelled'`)
 	r.sql(`INSERT INTO outbox (topic, aggregate_id, status) VALUES ($1, 'a', 'cancelled')`, r.topic)
 	r.refuses(2, run(), "--column published=status,completed_at", "--column published=none")
 	r.doctor(1).says(t, "fault", "--column published=none")
@@ -44,10 +45,14 @@ func TestAnOrdersOwnStatusIsNoMarker(t *testing.T) {
 }
 
 func TestAPollersIndexShowsItsMarker(t *testing.T) {
-	r := newRig(t, servers{}, serialOutbox("outbox", "completed_at timestamptz"), `CREATE INDEX ON outbox (id) WHERE completed_at IS NULL`)
-	r.insertInto("outbox", "1")
-	r.start()
-	r.await(`SELECT completed_at IS NOT NULL FROM outbox`)
+	for columns, waits := range map[string]string{"completed_at timestamptz": "completed_at IS NULL", ordersOwnColumns: "status = 'pending'"} {
+		t.Run(waits, func(t *testing.T) {
+			r := newRig(t, servers{}, serialOutbox("outbox", columns), `CREATE INDEX ON outbox (id) WHERE `+waits)
+			r.insertInto("outbox", "1")
+			r.start()
+			r.await(`SELECT completed_at IS NOT NULL FROM outbox`)
+		})
+	}
 }
 
 func TestAddedColumnIsNotPublished(t *testing.T) {
@@ -141,6 +146,10 @@ func TestLargeObjectsStopAFirstRunBeforeItsSlot(t *testing.T) {
 	r.refuses(2, run(), "large object", "--allow-large-object-ids")
 	require.Zero(t, testbed.Value[int](t, r.db, `SELECT count(*)`+ourSlot))
 
+	r.doctor(1, "--sample=1").says(t, "fault", "large object")
+
 	r.start("--allow-large-object-ids")
+	r.await(`SELECT published_at IS NOT NULL FROM outbox`)
+	r.refuses(2, []string{"replay", "--yes"}, "large object")
 	require.Equal(t, []string{"a=77777"}, keysAndValues(r.records(1)))
 }

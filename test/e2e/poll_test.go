@@ -188,7 +188,7 @@ func TestPollFollowsTheTable(t *testing.T) {
 	r.await(sent)
 	records := r.records(4)
 	require.Equal(t, []string{"k=retyped", "k=renamed", "k=left", "k=new"}, keysAndValues(records))
-	require.Equal(t, "New", testbed.Header(records[1], "event_type"))
+	require.Empty(t, testbed.Header(records[1], "event_type"))
 
 	r.sql(`DROP TABLE outbox`)
 	r.must(relay.WaitLog(t.Context(), "Run `walpost recover`"))

@@ -161,6 +161,6 @@ func TestPollAfterKeep(t *testing.T) {
 	r := newRig(t, servers{}, lettersTable)
 	r.must(r.start("--after-publish=keep").Stop(t.Context()))
 	r.MustExec(t, 0, "detach", "--yes")
-	r.refuses(2, run(poll), "still look pending", "--backfill pending")
-	r.start(poll, "--backfill=pending")
+	r.refuses(2, run(poll, "--reset=after-publish"), "still look pending", "--backfill pending")
+	r.start(poll, "--reset=after-publish", "--backfill=pending")
 }

@@ -31,7 +31,7 @@ func TestLookingAtARelayLeavesWALSendersForABackup(t *testing.T) {
 	r.must(r.start().Stop(t.Context()))
 	r.freeSlot()
 	r.emit(1, "a")
-	require.Contains(t, r.MustExec(t, 0, "status").Stdout, "leaves a reserve")
+	require.Contains(t, r.MustExec(t, 0, "status", "--json").Stdout, "leaves a reserve")
 	require.NotContains(t, r.db.Server.Log(), "walpost_status_")
 	r.doctor(0).says(t, "warning", "no replication connection was tried", "max_wal_senders")
 	r.refuses(1, []string{"tail"}, "leaves a reserve")

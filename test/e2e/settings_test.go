@@ -87,6 +87,7 @@ func TestOtherCommandsInheritWhatTheyLeaveOut(t *testing.T) {
 	tables := []string{"--table=outbox", "--table=second"}
 	r.MustExec(t, 0, append([]string{"setup"}, tables...)...)
 	r.refuses(2, run(append(tables, flags[0])...), "--column outbox.payload=public_payload")
+	require.Contains(t, r.MustExec(t, 0, "doctor", "--json", "--sample=1", "--table=outbox").Stdout, `"value":"public"`)
 	r.MustExec(t, 0, "setup", "--table=second", "--yes")
 	r.runOnce("--table=second", flags[0])
 }

@@ -304,5 +304,5 @@ func TestNoSynchronousStandbyCostsNoQuery(t *testing.T) {
 	}
 	require.Equal(t, 2, testbed.Value[int](t, r.db, `SELECT count(*) FROM pg_stat_activity WHERE application_name = 'walpost'`))
 	require.Contains(t, r.db.Server.Log()[before:], "INSERT INTO outbox")
-	require.NotContains(t, r.db.Server.Log()[before:], "pg_current_snapshot")
+	require.NotContains(t, r.db.Server.Log()[before:], "pg_snapshot_xip")
 }

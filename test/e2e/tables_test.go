@@ -230,7 +230,7 @@ func TestSchemaChanges(t *testing.T) {
 			records := r.records(7)
 			require.Equal(t, []string{"k=1", "k=2", "k=3", "k=4", "k=5", "k=6", "k=7"}, keysAndValues(records))
 			require.Equal(t, "1", testbed.Header(records[0], "id"))
-			require.Equal(t, "Placed", testbed.Header(records[1], "event_type"))
+			require.Empty(t, testbed.Header(records[1], "event_type"))
 			r.await(`SELECT count(published_at) = 7 FROM events`)
 
 			// Without its payload a row would go out as a tombstone.

@@ -68,7 +68,7 @@ func TestTailLeavesTheRelayAlone(t *testing.T) {
 	r.tailExits(tail.Process, 0)
 
 	require.Equal(t, before, testbed.Value[string](t, r.db, relay))
-	r.start()
+	r.start("--header", "kind=type")
 	require.Zero(t, r.verify().Duplicates)
 }
 
