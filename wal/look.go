@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/jackc/pgx/v5"
+
 	"example.com/walpost/internal/catalog"
 	"example.com/walpost/internal/pg"
 )
@@ -135,8 +137,9 @@ func (c Coverage) NamesPartitions() bool {
 // Membership is why a publication has a table, by today's catalog.
 type Membership struct {
 	Root       uint32 // of its partition tree; 0 if it is in none, or is gone
+	RootName   string // without its schema
 	InOwnRight bool   // the publication covers it, or names it, whether or not it is a partition
-	// Detached means that all its columns have changed since the transaction, as they do in a DETACH PARTITION.
+	// Detached means that all its columns have changed since the transaction, as they do in a DETACH or ATTACH PARTITION.
 	Detached bool
 	Unlisted bool // the publication covers tables that it does not list: all of them, or a schema's
 }
@@ -155,15 +158,35 @@ func (c Coverage) Membership(ctx context.Context, q pg.Querier, table, xid uint3
 	err = q.QueryRow(ctx, `
 		WITH schemas AS (`+schemas+`), pub AS (SELECT EXISTS (SELECT FROM pg_publication WHERE oid = $1 AND puballtables) AS all_tables)
 		SELECT coalesce(pg_partition_root($2::oid)::oid, 0),
+		       coalesce((SELECT relname::text FROM pg_class WHERE oid = pg_partition_root($2::oid)), ''),
 		       EXISTS (SELECT FROM pg_class WHERE oid = $2 AND (all_tables OR relnamespace IN (SELECT pnnspid FROM schemas)))
 		       OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = $1 AND prrelid = $2),
-		       coalesce((SELECT bool_and(age(a.xmin) < age($3::text::xid) AND a.xmin <> created.xmin)
+		       coalesce((SELECT bool_and(age(a.xmin) <= age($3::text::xid) AND a.xmin <> created.xmin)
 		                 FROM pg_attribute a JOIN pg_attribute created ON created.attrelid = a.attrelid AND created.attnum = -1
 		                 WHERE a.attrelid = $2 AND a.attnum > 0 AND NOT a.attisdropped), false),
 		       all_tables OR EXISTS (SELECT FROM schemas)
-		FROM pub`, publication, table, fmt.Sprint(xid)).Scan(&m.Root, &m.InOwnRight, &m.Detached, &m.Unlisted)
+		FROM pub`, publication, table, fmt.Sprint(xid)).Scan(&m.Root, &m.RootName, &m.InOwnRight, &m.Detached, &m.Unlisted)
 	if err != nil {
 		return m, fmt.Errorf("look up the table with OID %d in publication %s: %w", table, pg.Quote(c.Publication), err)
 	}
 	return m, nil
+}
+
+// Partition is one of an outbox, at any depth.
+type Partition struct {
+	OID          uint32
+	Schema, Name string
+}
+
+// ReadPartitions returns those that t has now.
+func (t Covered) ReadPartitions(ctx context.Context, q pg.Querier) ([]Partition, error) {
+	rows, _ := q.Query(ctx, `
+		WITH RECURSIVE tree (oid) AS (SELECT $1::oid UNION ALL SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
+		SELECT c.oid, nspname::text, relname::text FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE c.oid <> $1`, t.OID)
+	partitions, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Partition])
+	if err != nil {
+		return nil, fmt.Errorf("list the partitions of %s: %w", t.SQL(), err)
+	}
+	return partitions, nil
 }

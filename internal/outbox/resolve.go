@@ -29,8 +29,13 @@ var errEarly = errors.New("the transaction is not yet visible")
 type Resolver struct {
 	// Remapped, if set, is told of each mapping made after a schema change, and may end the stream.
 	Remapped func(*decode.Mapping) error
-	// Described, if set, is called whenever the stream describes a table, and may end it.
-	Described func() error
+	// Described, if set, is called whenever the stream describes a table for transaction xid, and may end it.
+	Described func(xid uint32) error
+	// Latest, if set, returns the coverage with the partitions that have been seen since the stream began.
+	Latest func() wal.Coverage
+	// Doubtful, if not nil, takes the names of the relations that may have been partitions. They are
+	// then no gap, and their events have the relation's own OID as their Table.
+	Doubtful map[uint32]string
 
 	set      *Set
 	conn     *pg.Conn
@@ -62,7 +67,7 @@ func (r *Resolver) Decoder(ctx context.Context, from event.Position, timeline in
 // nil if it is no outbox.
 func (r *Resolver) resolve(ctx context.Context, rel decode.Relation, xid uint32) (m *decode.Mapping, err error) {
 	if r.Described != nil {
-		if err := r.Described(); err != nil {
+		if err := r.Described(xid); err != nil {
 			return nil, err
 		}
 	}
@@ -72,10 +77,7 @@ func (r *Resolver) resolve(ctx context.Context, rel decode.Relation, xid uint32)
 	}
 	for {
 		err = r.conn.Do(ctx, func(conn *pgx.Conn) error {
-			outbox, err := r.outboxOf(ctx, conn, rel, xid)
-			if err == nil && outbox != nil {
-				m, err = r.remap(ctx, conn, *outbox, rel, xid)
-			}
+			m, err = r.mappingOf(ctx, conn, rel, xid)
 			return err
 		})
 		if pg.State(err) != pg.LockNotAvailable && !errors.Is(err, errEarly) {
@@ -95,10 +97,13 @@ func (r *Resolver) resolve(ctx context.Context, rel decode.Relation, xid uint32)
 	return m, nil
 }
 
-func (r *Resolver) outboxOf(ctx context.Context, q pg.Querier, rel decode.Relation, xid uint32) (*wal.Covered, error) {
+func (r *Resolver) mappingOf(ctx context.Context, q pg.Querier, rel decode.Relation, xid uint32) (*decode.Mapping, error) {
+	if r.Latest != nil {
+		r.coverage = r.Latest()
+	}
 	for _, t := range r.coverage.Tables {
 		if t.OID == rel.OID || slices.Contains(t.Partitions, rel.OID) {
-			return &t, nil
+			return r.remap(ctx, q, t, rel, xid)
 		}
 	}
 	for _, t := range r.coverage.Tables {
@@ -109,41 +114,14 @@ func (r *Resolver) outboxOf(ctx context.Context, q pg.Querier, rel decode.Relati
 	if !r.coverage.NamesPartitions() {
 		return nil, nil
 	}
-	return r.parentOf(ctx, q, rel, xid)
-}
-
-// parentOf returns the outbox of which rel was a partition when xid wrote to it, or nil if
-// there is none. No look at the catalog has seen rel as a partition.
-func (r *Resolver) parentOf(ctx context.Context, q pg.Querier, rel decode.Relation, xid uint32) (*wal.Covered, error) {
-	visible, err := marks.Visible(ctx, q, xid) // first, so that the catalog is at least as new
-	if err != nil {
-		return nil, err
-	}
-	now, err := r.coverage.Membership(ctx, q, rel.OID, xid)
-	if err != nil {
-		return nil, err
-	}
-	if i := slices.Index(r.coverage.OIDs(), now.Root); i >= 0 {
-		return &r.coverage.Tables[i], nil
-	}
-	// Of a partition that is already dropped or detached, only the columns can tell.
-	i := slices.IndexFunc(r.coverage.Tables, func(t wal.Covered) bool {
-		m := r.mappings[t.OID]
-		return m != nil && m.Table.Partitioned && hasColumns(m.Table, rel.Columns)
-	})
+	outbox, sure, err := r.parentOf(ctx, q, rel, xid)
 	switch {
-	case i < 0:
-		return nil, nil
-	case !visible:
-		return nil, errEarly
-	case now.Root != 0 || now.InOwnRight && !now.Detached || slices.Contains(r.coverage.Others, rel.OID):
-		return nil, nil
-	case now.Unlisted:
-		return nil, exit.Gap("the slot holds rows of %s, which may have been a partition of %s, or only a table "+
-			"with the same columns (publish_via_partition_root would tell the two apart)",
-			pgx.Identifier{rel.Schema, rel.Name}.Sanitize(), r.coverage.Tables[i].SQL())
+	case err != nil || outbox == nil:
+		return nil, err
+	case !sure:
+		return r.doubt(rel, *outbox)
 	}
-	return &r.coverage.Tables[i], nil
+	return r.remap(ctx, q, *outbox, rel, xid)
 }
 
 // remap maps the outbox as it is now. Roles stay with their columns while they

@@ -6,6 +6,7 @@ import (
 
 	"example.com/walpost/decode"
 	"example.com/walpost/event"
+	"example.com/walpost/internal/console"
 	"example.com/walpost/internal/exit"
 	"example.com/walpost/internal/outbox"
 	"example.com/walpost/internal/table"
@@ -34,9 +35,19 @@ func (r Recovery) rescue(ctx context.Context, c wal.Coverage, tables *outbox.Set
 	for _, m := range tables.Mappings {
 		carrying.Mappings = append(carrying.Mappings, m.Carrying(table.PlaceColumns(m)))
 	}
-	err = r.scan(ctx, carrying.Resolver(r.Conn, covered), true, func(batch *event.Batch) error {
+	resolver := carrying.Resolver(r.Conn, covered)
+	resolver.Doubtful = map[uint32]string{}
+	// The resolver runs beside the batches, so its map is read only after the scan.
+	leftOut, outboxes := map[uint32]int64{}, covered.OIDs()
+	err = r.scan(ctx, resolver, true, func(batch *event.Batch) error {
 		found.Reached = batch.Position.End
-		events := readEvents(batch, tables.Mappings)
+		events := slices.DeleteFunc(readEvents(batch, tables.Mappings), func(e *slotEvent) bool {
+			if slices.Contains(outboxes, e.Table) {
+				return false
+			}
+			leftOut[e.Table]++
+			return true
+		})
 		if err := r.findInTables(ctx, events, sources); err != nil {
 			return err
 		}
@@ -50,6 +61,10 @@ func (r Recovery) rescue(ctx context.Context, c wal.Coverage, tables *outbox.Set
 		}
 		return nil
 	})
+	for oid, rows := range leftOut {
+		r.Log.Warn().Msgf("leaving out %s of %s, which may have been a partition of an outbox: if it was, insert them into the outbox again",
+			console.Count(rows, "row"), resolver.Doubtful[oid])
+	}
 	if exit.Code(err) > exit.Failure { // no second try would get further
 		found.Cut, err = err, nil
 	}

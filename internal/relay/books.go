@@ -30,12 +30,13 @@ type books struct {
 	room  chan struct{}
 	noted chan struct{} // a batch was entered
 
-	saveMu  sync.Mutex
-	conn    *pg.Conn
-	closed  *page // being saved, or left by a save that failed
-	row     checkpoint.Row
-	stamped bool         // every stored letter has its stamp; only polling needs them
-	writes  atomic.Int64 // row.Writes, for a reader that must not wait for a save
+	saveMu   sync.Mutex
+	conn     *pg.Conn
+	closed   *page // being saved, or left by a save that failed
+	row      checkpoint.Row
+	stamped  bool                         // every stored letter has its stamp; only polling needs them
+	writes   atomic.Int64                 // row.Writes, for a reader that must not wait for a save
+	coverage atomic.Pointer[wal.Coverage] // row.Coverage, likewise
 
 	samples   checkpoint.Samples
 	sampledAt time.Time
@@ -57,6 +58,7 @@ func (b *books) attach(conn *pg.Conn, row checkpoint.Row) {
 	}
 	b.samples = nil // the server may be another, which uses their ids and positions again
 	b.writes.Store(row.Writes)
+	b.coverage.Store(&row.Coverage)
 	if b.closed.batch <= row.Batch {
 		b.closed.reset() // its commit went through, and only the answer was lost
 	}
@@ -262,6 +264,7 @@ func (b *books) writeLocked(ctx context.Context, change func(pgx.Tx, *checkpoint
 	if err == nil {
 		b.row = row
 		b.writes.Store(row.Writes)
+		b.coverage.Store(&row.Coverage)
 	}
 	return err
 }

@@ -3,8 +3,12 @@ package relay
 import (
 	"context"
 	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"example.com/walpost/internal/exit"
+	"example.com/walpost/internal/marks"
 	"example.com/walpost/internal/pg"
 	"example.com/walpost/wal"
 )
@@ -28,6 +32,32 @@ func (s *session) checkCoverage(ctx context.Context, q pg.Querier, c wal.Coverag
 		return err
 	}
 	return s.uncovered(c.Break(now))
+}
+
+// lookLasts is far less than transaction ids take to wrap around.
+const lookLasts = time.Minute
+
+// coverageChecker returns a checkCoverage for the time up to the commit of a transaction.
+// One look serves all the transactions that had committed before it began.
+func (s *session) coverageChecker(ctx context.Context, c wal.Coverage) func(xid uint32) error {
+	var checked func(xid uint32) bool
+	var checkedAt time.Time
+	return func(xid uint32) error {
+		if time.Since(checkedAt) < lookLasts && checked(xid) {
+			return nil
+		}
+		return s.conn.Do(ctx, func(conn *pgx.Conn) error {
+			committed, err := marks.Sees(ctx, conn)
+			if err != nil {
+				return err
+			}
+			if err := s.checkCoverage(ctx, conn, c); err != nil {
+				return err
+			}
+			checked, checkedAt = committed, time.Now()
+			return nil
+		})
+	}
 }
 
 // uncovered returns the error, if any, for a break in the publication's coverage.

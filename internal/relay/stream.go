@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/jackc/pgx/v5"
-
 	"example.com/walpost/checkpoint"
 	"example.com/walpost/decode"
 	"example.com/walpost/internal/exit"
@@ -49,11 +47,10 @@ func (s *session) readWAL(ctx context.Context, row *checkpoint.Row) error {
 		s.logIgnoredColumns(m)
 		return nil
 	}
+	resolver.Latest = func() wal.Coverage { return *s.books.coverage.Load() }
 	// A change to the publication makes Postgres describe the table again. Looking
 	// then keeps later events from overtaking the ones that it skipped.
-	resolver.Described = func() error {
-		return s.conn.Do(ctx, func(c *pgx.Conn) error { return s.checkCoverage(ctx, c, row.Coverage) })
-	}
+	resolver.Described = s.coverageChecker(ctx, row.Coverage)
 	from := row.Position
 	from.Copied = row.ToCopy
 	return stream.Run(ctx, resolver.Decoder(ctx, from, row.Timeline), s.feed)

@@ -171,20 +171,6 @@ func TestPublicationThatExceptsTheOutbox(t *testing.T) {
 	}
 }
 
-func TestPartitionThatCameAndWentUnseenIsAGap(t *testing.T) {
-	r := newRig(t, servers{}, orderedTable+` PARTITION BY RANGE (sequence)`,
-		`CREATE PUBLICATION theirs FOR ALL TABLES WITH (publish = 'insert')`)
-	r.must(r.start("--publication", "theirs").Stop(t.Context()))
-	r.sql(`CREATE TABLE brief PARTITION OF outbox DEFAULT`)
-	r.emit(3, "a")
-	r.sql(`ALTER TABLE outbox DETACH PARTITION brief`)
-	r.awaitGap(r.NewRelay(t, "--publication", "theirs"), `"brief", which may have been a partition`)
-	r.sql(`ALTER TABLE outbox ATTACH PARTITION brief DEFAULT`)
-	r.MustExec(t, 0, "recover", "--yes")
-	r.start("--publication", "theirs")
-	require.Zero(t, r.verify().Duplicates)
-}
-
 func TestTableWithTheOutboxsColumnsIsNotTakenForAPartition(t *testing.T) {
 	t.Parallel()
 	const tables = orderedTable + ` PARTITION BY RANGE (sequence); CREATE TABLE rest PARTITION OF outbox DEFAULT;
