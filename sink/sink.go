@@ -50,6 +50,8 @@ type Session struct {
 	Replay string
 	// Retrying is told the cause whenever the sink retries a fault in place.
 	Retrying func(cause error)
+	// Warn, if set, is told of a way to lose events that the sink cannot rule out. The sink limits how often.
+	Warn func(risk error)
 }
 
 // Opener makes a session's sink. It does not wait for the broker.

@@ -19,12 +19,14 @@ func (s *session) openSink(relayID string) (err error) {
 	if s.sink != nil {
 		return nil
 	}
-	s.sink, err = s.cfg.Sink(sink.Session{RelayID: relayID, Retrying: s.brokerFault})
+	s.sink, err = s.cfg.Sink(sink.Session{RelayID: relayID, Retrying: s.brokerFault, Warn: s.brokerRisk})
 	if err == nil && !s.cfg.AllowLargeObjectIDs {
 		s.sink = s.tables.LargeObjects(s.conn).Guard(s.sink)
 	}
 	return err
 }
+
+func (s *session) brokerRisk(risk error) { s.cfg.Log.Warn().Msg(risk.Error()) }
 
 func (s *session) brokerFault(cause error) {
 	log := &s.rare

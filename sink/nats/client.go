@@ -32,12 +32,14 @@ type client struct {
 	directory
 
 	discardedAt *atomic.Int64 // the broker's
+	interests   *interests    // likewise
 
 	hastyUntil time.Time // see patience
+	silentAt   time.Time // when JetStream last did not say which stream takes a subject
 }
 
 func (b *broker) connect(ctx context.Context, server string, s sink.Session, options []nats.Option) (*client, error) {
-	c := &client{session: s, exchange: newExchange(), directory: newDirectory(), discardedAt: &b.discardedAt}
+	c := &client{session: s, exchange: newExchange(), directory: newDirectory(), discardedAt: &b.discardedAt, interests: &b.interests}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	defer context.AfterFunc(ctx, c.Close)()
 	socket := &dialer{life: c.life}

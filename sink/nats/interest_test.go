@@ -5,6 +5,7 @@ package nats
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -15,6 +16,7 @@ import (
 	"example.com/walpost/sink"
 	"example.com/walpost/sink/ordered"
 	"example.com/walpost/sink/ordered/orderedtest"
+	"example.com/walpost/test/brokers"
 	"example.com/walpost/test/testbed"
 )
 
@@ -39,13 +41,18 @@ func (r rig) count(name string) int {
 type sender struct {
 	*testing.T
 	sink.Sink
+	warnings *[]string
 }
 
 func newSender(t *testing.T, address string) sender {
-	out, err := ordered.Open(driver.Broker(t, at(address)))(sink.Session{Retrying: func(err error) { t.Log(err) }})
+	var warnings []string
+	out, err := ordered.Open(driver.Broker(t, at(address)))(sink.Session{
+		Retrying: func(err error) { t.Log(err) },
+		Warn:     func(risk error) { warnings = append(warnings, risk.Error()) },
+	})
 	require.NoError(t, err)
 	t.Cleanup(out.Close)
-	return sender{t, out}
+	return sender{t, out, &warnings}
 }
 
 func (s sender) try(e event.Event) *event.Refusal {
@@ -207,8 +214,53 @@ func TestAUserWhoMayNotListConsumers(t *testing.T) {
 	r.consumer("s", consumerConfig{Durable: "keep"})
 	s.delivers(to("s"))
 	require.Nil(t, s.try(to("s")))
+	require.Len(t, *s.warnings, 1)
+	require.Contains(t, (*s.warnings)[0], "allow this NATS user to publish to $JS.API.CONSUMER.LIST.s")
 	require.Nil(t, newSender(t, "blind:p@"+r.Addr()).try(to("s")))
 	require.Equal(t, 3, r.count("s"))
 	require.Regexp(t, `warning stream: s has interest retention.*publish to \$JS.API.CONSUMER.LIST.s`,
 		driver.Examine(t, at("relay:p@"+r.Addr()), to("s")))
+}
+
+// A subscriber on the leaf node keeps it from saying that nobody answers the API.
+func TestAStreamBehindALeafNodeThatLeavesTheAPIUnanswered(t *testing.T) {
+	hub, err := testbed.ReservePort()
+	require.NoError(t, err)
+	t.Cleanup(hub.Release)
+	r := newRig(t, fmt.Sprintf(`leafnodes { listen: %q }`, hub.Addr()))
+	r.stream(config{Name: "s"})
+	leaf, err := brokers.StartNATSLeaf(t.Context(), hub.Addr())
+	require.NoError(t, err)
+	t.Cleanup(leaf.Close)
+	watcher, err := nats.Connect(leaf.Addr())
+	require.NoError(t, err)
+	t.Cleanup(watcher.Close)
+	require.NoError(t, testbed.Until(orderedtest.Patient(t), "the leaf node to reach the stream", func(ctx context.Context) (bool, error) {
+		_, err := watcher.RequestWithContext(ctx, "s", nil)
+		return err == nil, nil
+	}))
+	seen, err := watcher.SubscribeSync(">")
+	require.NoError(t, err)
+	require.NoError(t, watcher.Flush())
+
+	s := newSender(t, leaf.Addr())
+	require.Nil(t, s.try(to("s")))
+	for _, subject := range []string{"s", "s.new", "s.last"} {
+		require.Nil(t, s.try(to(subject)))
+	}
+	require.Equal(t, 5, r.count("s"))
+	require.Len(t, *s.warnings, 1)
+	require.Contains(t, (*s.warnings)[0], "JetStream does not answer")
+
+	calls := 0
+	for m, err := range seen.Msgs() {
+		require.NoError(t, err)
+		if m.Subject == "s.last" {
+			break
+		}
+		if strings.HasPrefix(m.Subject, apiPrefix) {
+			calls++
+		}
+	}
+	require.Equal(t, 2, calls, "only the first batch asks, for its stream's name and retention")
 }

@@ -25,6 +25,7 @@ type broker struct {
 	turn    atomic.Uint64
 
 	discardedAt atomic.Int64 // when a stream was last found to have discarded events; see salt
+	interests   interests
 }
 
 // New checks cfg.

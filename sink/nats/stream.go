@@ -29,6 +29,9 @@ type stream struct {
 	unlisted  bool // it has consumers, but walpost may not list them
 
 	sentAt time.Time // of the first wave whose acknowledgements are not verified; zero if none
+
+	silentAt time.Time // when its acknowledgements were last taken on trust; see judge
+	warnedAt time.Time
 }
 
 // consumer has the fields that we read of one. The library's type rejects the policies of newer servers.
@@ -64,6 +67,9 @@ func matchesAny(filters []string, subject string) bool {
 func (s *stream) interest() bool {
 	return s != nil && s.config != nil && s.config.Retention == jetstream.InterestPolicy
 }
+
+// silent reports whether JetStream has lately left a question about s unanswered.
+func (s *stream) silent() bool { return !s.interest() && time.Since(s.silentAt) < silentFor }
 
 func (s *stream) takes(subject string) bool {
 	return s.config != nil && matchesAny(s.config.Subjects, subject)
@@ -115,6 +121,13 @@ func passing(err error) bool {
 	return err != nil && !errors.Is(err, errForbidden) && !errors.Is(err, errNoResponders)
 }
 
+func (c *client) configure(s *stream, config *jetstream.StreamConfig) {
+	s.config = config
+	if s.interest() {
+		c.interests.add(s.name)
+	}
+}
+
 // configQuestion asks for s's configuration.
 func (c *client) configQuestion(s *stream) question {
 	return question{apiInfo + s.name, "", func(r *request) {
@@ -125,7 +138,8 @@ func (c *client) configQuestion(s *stream) question {
 		if s.config != nil && (r.Config == nil || !slices.Equal(s.config.Subjects, r.Config.Subjects)) {
 			c.outdated = true
 		}
-		s.config, s.readAt = r.Config, time.Now()
+		s.readAt, s.silentAt = time.Now(), time.Time{}
+		c.configure(s, r.Config)
 		s.unlisted = r.State != nil && r.State.Consumers > 0 // until they are listed
 	}}
 }

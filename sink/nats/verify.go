@@ -72,16 +72,22 @@ func (c *client) locate(ctx context.Context, subjects []string) (_ []*stream, er
 			routes[subject] = new(route)
 		}
 	}
-	c.findRoutes(ctx, routes)
+	if !c.interests.empty() || time.Since(c.silentAt) > silentFor {
+		c.findRoutes(ctx, routes)
+	}
 	for subject, r := range routes {
 		if passing(r.err) {
 			err = fmt.Errorf("find the stream of subject %.260q: %w", subject, r.err)
 		}
 		if r.stream != "" {
 			s := c.named(r.stream)
-			s.config, c.bySubject[subject] = r.config, s
+			c.configure(s, r.config)
+			c.bySubject[subject] = s
 			found[s] = true
 		}
+	}
+	if c.interests.empty() && ctx.Err() == nil && c.unanswered(err) {
+		c.silentAt, err = time.Now(), nil
 	}
 	return slices.Collect(maps.Keys(found)), err
 }
@@ -106,7 +112,7 @@ func (c *client) prepare(ctx context.Context, wave []ordered.Message) ([]questio
 		switch {
 		case s.interest() && time.Since(s.listedAt) > ordered.VerifyEvery:
 			stale = append(stale, s)
-		case !s.interest() && s.sentAt.IsZero():
+		case !s.interest() && s.sentAt.IsZero() && s.silentAt.IsZero():
 			questions = append(questions, c.configQuestion(s))
 		}
 	}
@@ -126,10 +132,13 @@ func (c *client) Verify(ctx context.Context, subjects []string) (map[string]*eve
 	if err != nil {
 		return nil, err
 	}
-	streams = slices.DeleteFunc(streams, func(s *stream) bool { return !s.interest() && s.checkedSinceSent() })
+	streams = slices.DeleteFunc(streams, func(s *stream) bool { return s.silent() || !s.interest() && s.checkedSinceSent() })
 	c.refresh(ctx, streams)
+	if err := context.Cause(ctx); err != nil {
+		return nil, err
+	}
 	for _, s := range streams {
-		if err := s.fault(); err != nil {
+		if err := c.judge(s); err != nil {
 			return nil, err
 		}
 	}

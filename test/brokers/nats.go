@@ -23,15 +23,25 @@ const (
 	natsUser, natsPassword = "walpost", "nats-test-password"
 )
 
-// NATSProcess is a nats-server with JetStream, and no client.
+// NATSProcess is a nats-server, and no client.
 type NATSProcess struct {
 	program, dir string
 	port         testbed.Port
 	process      *testbed.Process
+	jetStream    bool
 }
 
-// StartNATSProcess starts a server whose configuration file ends with config.
+// StartNATSProcess starts a server with JetStream, whose configuration file ends with config.
 func StartNATSProcess(ctx context.Context, config string) (*NATSProcess, error) {
+	return startNATSProcess(ctx, true, config)
+}
+
+// StartNATSLeaf starts a leaf node without JetStream. hub is where another server listens for leaf nodes.
+func StartNATSLeaf(ctx context.Context, hub string) (*NATSProcess, error) {
+	return startNATSProcess(ctx, false, fmt.Sprintf(`leafnodes { remotes: [{url: "nats://%s"}] }`, hub))
+}
+
+func startNATSProcess(ctx context.Context, jetStream bool, config string) (*NATSProcess, error) {
 	bin, err := testbed.FetchOnce("nats-server-"+natsVersion, func(dir string) error {
 		cmd := exec.CommandContext(ctx, "go", "install", "github.com/nats-io/nats-server/v2@"+natsVersion)
 		cmd.Env = append(os.Environ(), "GOBIN="+dir)
@@ -40,7 +50,7 @@ func StartNATSProcess(ctx context.Context, config string) (*NATSProcess, error) 
 	if err != nil {
 		return nil, fmt.Errorf("build nats-server: %w", err)
 	}
-	n := &NATSProcess{program: filepath.Join(bin, "nats-server")}
+	n := &NATSProcess{program: filepath.Join(bin, "nats-server"), jetStream: jetStream}
 	if n.port, err = testbed.ReservePort(); err != nil {
 		return nil, err
 	}
@@ -58,7 +68,10 @@ func StartNATSProcess(ctx context.Context, config string) (*NATSProcess, error) 
 }
 
 func (n *NATSProcess) configure(config string) error {
-	text := fmt.Sprintf("listen: %q\njetstream { store_dir: %q }\n%s\n", n.Addr(), n.dir, config)
+	if n.jetStream {
+		config = fmt.Sprintf("jetstream { store_dir: %q }\n%s", n.dir, config)
+	}
+	text := fmt.Sprintf("listen: %q\n%s\n", n.Addr(), config)
 	return os.WriteFile(filepath.Join(n.dir, "nats.conf"), []byte(text), 0o600)
 }
 
