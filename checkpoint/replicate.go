@@ -42,6 +42,9 @@ func Replicate(ctx, interrupt context.Context, conn *pgx.Conn, slot string, limi
 	stop := cancelOn(interrupt, conn.PgConn())
 	warned, err := execWarned(ctx, conn.PgConn(), "DO "+pg.Literal(fmt.Sprintf(synchronousCommit, pg.Literal(slot))))
 	stop()
+	if pg.State(err) == pg.InsufficientPrivilege {
+		return false, explainDenial(ctx, conn, err)
+	}
 	if state := pg.State(err); err != nil && state != queryCanceled && state != pg.LockNotAvailable {
 		return false, err
 	}
@@ -49,6 +52,17 @@ func Replicate(ctx, interrupt context.Context, conn *pgx.Conn, slot string, limi
 	replicated := err == nil && !warned
 	_, err = conn.Exec(ctx, "RESET statement_timeout")
 	return replicated, err
+}
+
+// explainDenial names the grant if the role may not run a DO block, which by default every role may.
+func explainDenial(ctx context.Context, conn *pgx.Conn, denial error) error {
+	var role string
+	var allowed bool
+	err := conn.QueryRow(ctx, `SELECT current_user::text, has_language_privilege('plpgsql', 'USAGE')`).Scan(&role, &allowed)
+	if err != nil || allowed {
+		return denial
+	}
+	return fmt.Errorf("%w (as a superuser: GRANT USAGE ON LANGUAGE plpgsql TO %s)", denial, pg.Quote(role))
 }
 
 // cancelOn cancels conn's statement when ctx ends. After stop, no later statement can be hit.

@@ -118,6 +118,12 @@ func (p *poller) adviseOnTables(ctx context.Context) {
 
 // watchTables is what the keeper of a polling session watches.
 func (k *keeper) watchTables(ctx context.Context, conn *pgx.Conn, row *checkpoint.Row, _ event.Position) error {
+	// A poll has no walsender that could be taken for a standby, so any names will do.
+	server, err := wal.ReadStartup(ctx, conn)
+	if err != nil {
+		return err
+	}
+	k.setStandbyNames(server.Standbys)
 	now, err := row.Coverage.Look(ctx, conn)
 	if err != nil {
 		return err
