@@ -120,11 +120,12 @@ func forgottenSink(r *rig) {
 		r.must(r.NewReadyRelay(r, "--brokers", r.server.Proxy().Addr()).Stop(r.Context()))
 		return
 	}
-	r.Walpost = testbed.WalpostFor(r.db, nil)
-	require.Contains(r, r.MustExec(r, 2, "run", "--brokers", r.server.Proxy().Addr()).Stderr, "last ran with --sink "+r.name)
 	flags := r.server.Flags()
 	require.Equal(r, "--sink", flags[0])
 	require.Contains(r, r.MustExec(r, 0, append([]string{"doctor"}, flags[2:]...)...).Stdout, "must be given: --sink "+r.name)
+
+	r.Walpost = testbed.WalpostFor(r.db, nil)
+	require.Contains(r, r.MustExec(r, 2, "run", "--brokers", r.server.Proxy().Addr()).Stderr, "last ran with --sink "+r.name)
 }
 
 func doctor(r *rig) {
