@@ -32,7 +32,7 @@ var sinks = []sink{
 	{name: "rabbitmq", start: brokers.StartRabbitMQ, rate: 500, blind: true},
 	{name: "nats", start: brokers.StartNATS, rate: 1000, dedupes: true},
 	{name: "sqs", start: brokers.StartSQS, rate: 20, frail: true, dedupes: true}, // each send costs the emulator a walk of the queue
-	{name: "pulsar", start: brokers.StartPulsar, rate: 500},
+	{name: "pulsar", start: brokers.StartPulsar, rate: 200},                      // a JVM that has just started is slow, and a stop waits only 5 s
 }
 
 const (
