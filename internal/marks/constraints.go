@@ -228,7 +228,7 @@ func (e evidence) showsFault() bool {
 
 // tryRows evaluates c on copies of the newest rows, as a mark would leave them.
 func (e *examiner) tryRows(ctx context.Context, c check, found *evidence) error {
-	marked := e.marked(nil)
+	marked := e.markedAt(nil, "statement_timestamp()")
 	columns := make([]string, len(c.Columns))
 	for i, name := range c.Columns {
 		columns[i] = table.Ref(name)

@@ -83,6 +83,7 @@ func readOnly(ctx context.Context, q pg.Querier, fn func() error) error {
 type models struct {
 	m     *decode.Mapping
 	types map[string]string // each column's base type, since the planner does not see through a domain's CHECK
+	zone  *table.Zone
 }
 
 func newModels(ctx context.Context, q pg.Querier, m *decode.Mapping) (models, error) {
@@ -91,11 +92,19 @@ func newModels(ctx context.Context, q pg.Querier, m *decode.Mapping) (models, er
 		oids[i] = col.Type
 	}
 	names, err := table.TypeNames(ctx, q, oids)
-	ms := models{m: m, types: map[string]string{}}
+	if err != nil {
+		return models{}, err
+	}
+	ms := models{m: m, types: map[string]string{}, zone: &table.Zone{}}
 	for i, name := range names {
 		ms.types[m.Table.Columns[i].Name] = name
 	}
-	return ms, err
+	for _, k := range m.Markers {
+		if err := ms.zone.Learn(ctx, table.ConnOf(q), k.Column); err != nil {
+			return models{}, err
+		}
+	}
+	return ms, nil
 }
 
 func (ms models) constant(col decode.Column, text string) string {
@@ -104,14 +113,16 @@ func (ms models) constant(col decode.Column, text string) string {
 
 func (ms models) null(col decode.Column) string { return "NULL::" + ms.types[col.Name] }
 
-// marked returns row with its markers as a mark leaves them.
-func (ms models) marked(row model) model {
+// marked returns row with its markers as a mark leaves them. Its time is a constant, which the planner can work with.
+func (ms models) marked(row model) model { return ms.markedAt(row, "'now'::timestamptz") }
+
+func (ms models) markedAt(row model, at string) model {
 	marked := model{}
 	maps.Copy(marked, row)
 	for _, k := range ms.m.Markers {
 		marked[k.Column.Name] = ms.constant(k.Column, k.Done)
 		if k.Timestamp {
-			marked[k.Column.Name] = ms.constant(k.Column, "now")
+			marked[k.Column.Name] = ms.zone.Write(k.Column, at) + "::" + ms.types[k.Column.Name]
 		}
 	}
 	return marked

@@ -26,15 +26,8 @@ type merger struct {
 	parking event.Batch
 	done    event.Position // of the slot, once parking is stored
 
-	// latest has, for each key in the transaction at commit, its last event that is in the table.
-	// Only the slot shows the order of rows that tie within a transaction.
-	commit event.LSN
-	latest map[tableKey][]byte
-}
-
-type tableKey struct {
-	table uint32
-	key   string
+	// passed has, by table, the rows that the slot has shown since staged was last told.
+	passed map[uint32][][]byte
 }
 
 func (r Recovery) newMerger(ctx context.Context, staged *table.Staged, until event.LSN) (*merger, error) {
@@ -46,7 +39,7 @@ func (r Recovery) newMerger(ctx context.Context, staged *table.Staged, until eve
 	}
 	return &merger{
 		Recovery: r, staged: staged, until: until,
-		gate: gate.New(1, seq), done: r.Row.Position, latest: map[tableKey][]byte{},
+		gate: gate.New(1, seq), done: r.Row.Position, passed: map[uint32][][]byte{},
 	}, nil
 }
 
@@ -58,12 +51,8 @@ func (m *merger) merge(ctx context.Context, events []*slotEvent) error {
 		return err
 	}
 	for _, e := range events {
-		if e.Commit != m.commit {
-			m.commit = e.Commit
-			clear(m.latest)
-		}
 		if e.inTable {
-			m.latest[tableKey{e.Table, string(e.place.Key)}] = slices.Clone(e.Row)
+			m.passed[e.Table] = append(m.passed[e.Table], e.Row)
 			continue
 		}
 		if shared[e] {
@@ -75,6 +64,9 @@ func (m *merger) merge(ctx context.Context, events []*slotEvent) error {
 		if err := m.park(ctx, e.Event); err != nil {
 			return err
 		}
+	}
+	if err := m.tellPassed(ctx); err != nil {
+		return err
 	}
 	return m.store(ctx)
 }
@@ -111,17 +103,20 @@ func (m *merger) consultStaged(ctx context.Context, events []*slotEvent) (map[*s
 }
 
 func (m *merger) parkEarlierRows(ctx context.Context, e *slotEvent) error {
-	park := func(row *event.Event) error { return m.park(ctx, row) }
-	if err := m.staged.TakeBefore(ctx, e.Table, e.place, park); err != nil {
+	if err := m.tellPassed(ctx); err != nil {
 		return err
 	}
-	key := tableKey{e.Table, string(e.place.Key)}
-	row := m.latest[key]
-	if row == nil {
-		return nil
+	return m.staged.TakeBefore(ctx, e.Table, e.place, func(row *event.Event) error { return m.park(ctx, row) })
+}
+
+func (m *merger) tellPassed(ctx context.Context) error {
+	for oid, rows := range m.passed {
+		if err := m.staged.Pass(ctx, oid, rows); err != nil {
+			return err
+		}
 	}
-	delete(m.latest, key)
-	return m.staged.TakeThrough(ctx, e.Table, e.place.Key, row, park)
+	clear(m.passed)
+	return nil
 }
 
 func (m *merger) park(ctx context.Context, e *event.Event) error {

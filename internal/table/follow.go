@@ -129,12 +129,13 @@ func (v *Move) run(ctx context.Context, tx pgx.Tx, s search, pages string) error
 	stored := fmt.Sprintf("walpost.%s w WHERE w.slot = $1 AND w.table_oid = %d::oid AND %s", s.own, v.From, s.match)
 	if s.indexed {
 		// OFFSET keeps it to one probe for each row, whatever the statistics say.
-		stored = "LATERAL (SELECT w.seq FROM " + stored + " OFFSET 0) w WHERE true"
+		stored = "LATERAL (SELECT w.seq FROM " + stored + " OFFSET 0) w"
 	} else if _, err := tx.Exec(ctx, "SET LOCAL enable_nestloop = off"); err != nil {
 		return err
 	}
-	rows, _ := tx.Query(ctx, fmt.Sprintf("SELECT w.seq, %s::text FROM %s t, %s AND %s",
-		printedArray(v.To.Table.Key), v.To.Table.SQL(), stored, pages), Afresh, v.Slot)
+	// A partition's constraint does not qualify its columns, so it must not see those of w.
+	rows, _ := tx.Query(ctx, fmt.Sprintf("SELECT w.seq, %s::text FROM (SELECT * FROM %s t WHERE %s) t, %s",
+		printedArray(v.To.Table.Key), v.To.Table.SQL(), pages, stored), Afresh, v.Slot)
 	var seq int64
 	var key string
 	_, err := pgx.ForEachRow(rows, []any{&seq, &key}, func() error {

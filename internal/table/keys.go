@@ -207,7 +207,7 @@ func (k Keys) arrays(further []string) (parameters, columns string) {
 	var arrays, aliases []string
 	for i, typ := range k.types {
 		arrays = append(arrays, fmt.Sprintf("$%d::%s[]", i+1, typ))
-		aliases = append(aliases, fmt.Sprintf("c%d", i))
+		aliases = append(aliases, fmt.Sprintf("walpost_c%d", i))
 	}
 	for i, array := range further {
 		arrays, aliases = append(arrays, array), append(aliases, fmt.Sprintf("x%d", i))
@@ -224,16 +224,16 @@ func (k Keys) placed(list string) string {
 	// uses ANY only on the first column, so the others need BETWEEN as well.
 	terms := k.compare(anyOfOne)
 	for i := 1; i < len(terms); i++ {
-		terms[i] += fmt.Sprintf(" AND %s BETWEEN k.c%d AND k.c%[2]d", k.ref(i), i)
+		terms[i] += fmt.Sprintf(" AND %s BETWEEN k.walpost_c%d AND k.walpost_c%[2]d", k.ref(i), i)
 	}
-	return fmt.Sprintf("(SELECT k.*, (SELECT t.ctid FROM %s t WHERE %s ORDER BY %s LIMIT 1) AS c_tid FROM %s OFFSET 0) k",
+	return fmt.Sprintf("(SELECT k.*, (SELECT t.ctid FROM %s t WHERE %s ORDER BY %s LIMIT 1) AS walpost_c_tid FROM %s OFFSET 0) k",
 		k.table, k.pruned(terms...), each(k.columns, Ref), list)
 }
 
-const anyOfOne = "ANY(ARRAY[k.c%d])"
+const anyOfOne = "ANY(ARRAY[k.walpost_c%d])"
 
 // Match is the condition, in a subquery run for each row of List, that finds it.
-func (k Keys) Match() string { return k.finds("k.c%d") }
+func (k Keys) Match() string { return k.finds("k.walpost_c%d") }
 
 // Probe is Match for a join with Joined. Its key can be neither hashed nor merged,
 // which, with no sequential scan, leaves the planner a probe for each address.
@@ -265,10 +265,10 @@ func (k Keys) pruned(terms ...string) string {
 func (k Keys) finds(to string) string {
 	terms := k.compare(to) // beside a place, these pick the partition
 	if k.Composite() {
-		terms = append(terms, "t.ctid = k.c_tid")
+		terms = append(terms, "t.ctid = k.walpost_c_tid")
 	}
 	if pin := len(k.columns); pin < len(k.types) {
-		terms = append(terms, fmt.Sprintf("k.c%d IN ('0', t.xmin)", pin))
+		terms = append(terms, fmt.Sprintf("k.walpost_c%d IN ('0', t.xmin)", pin))
 	}
 	return k.pruned(terms...)
 }

@@ -119,10 +119,7 @@ func layoutOf(ctx context.Context, q pg.Querier, t decode.Table) (*layout, error
 // keptLayouts returns the layouts that q's connection has read.
 func keptLayouts(q pg.Querier) map[uint32]*layout {
 	const name = "walpost.layouts"
-	conn, _ := q.(*pgx.Conn)
-	if tx, ok := q.(pgx.Tx); ok {
-		conn = tx.Conn()
-	}
+	conn := ConnOf(q)
 	if conn == nil {
 		return map[uint32]*layout{}
 	}
@@ -133,6 +130,15 @@ func keptLayouts(q pg.Querier) map[uint32]*layout {
 		data[name] = kept
 	}
 	return kept
+}
+
+// ConnOf returns the connection that q is, or is a transaction of, and otherwise nil.
+func ConnOf(q pg.Querier) *pgx.Conn {
+	if tx, ok := q.(pgx.Tx); ok {
+		return tx.Conn()
+	}
+	conn, _ := q.(*pgx.Conn)
+	return conn
 }
 
 const inheritsVersion = "inhrelid::bigint + pg_inherits.xmin::text::bigint"

@@ -31,6 +31,8 @@ func polledPayloads(t *testing.T, b *tabletest.Bed) (values []string) {
 func TestEveryReaderHasOneOrderAmongTies(t *testing.T) {
 	insert := func(n int) string { return fmt.Sprintf("INSERT INTO outbox (payload) VALUES ('%d');", n) }
 	three := insert(1) + insert(2) + insert(3)
+	savepoint := func(n int) string { return "SAVEPOINT s;" + insert(n) + "RELEASE s;" }
+	middle := "BEGIN;" + insert(1) + savepoint(2) + insert(3) + "COMMIT"
 	update := func(set, payloads string) string {
 		return fmt.Sprintf("UPDATE outbox SET %s WHERE payload IN (%s)", set, payloads)
 	}
@@ -43,10 +45,16 @@ func TestEveryReaderHasOneOrderAmongTies(t *testing.T) {
 		statements []string
 		unknown    bool
 	}{
-		"one transaction": {statements: []string{precise, three}},
-		"one statement":   {statements: []string{precise, tabletest.Fill(3)}},
-		"no time":         {statements: []string{undated, insert(1), insert(2), insert(3)}},
-		"no time, reused space": {statements: []string{
+		"one transaction":          {statements: []string{precise, three}},
+		"one statement":            {statements: []string{precise, tabletest.Fill(3)}},
+		"no time":                  {statements: []string{undated, insert(1), insert(2), insert(3)}},
+		"a savepoint, coarse time": {unknown: true, statements: []string{coarse, middle}},
+		"a savepoint, no time":     {unknown: true, statements: []string{undated, middle}},
+		"savepoints first":         {unknown: true, statements: []string{undated, "BEGIN;" + savepoint(1) + savepoint(2) + insert(3) + "COMMIT"}},
+		"a savepoint, then another transaction": {unknown: true, statements: []string{
+			coarse, "BEGIN;" + savepoint(1) + insert(2) + "COMMIT", insert(3),
+		}},
+		"no time, reused space": {unknown: true, statements: []string{
 			undated, insert(0), insert(1), "DELETE FROM outbox WHERE payload = '0'", "VACUUM outbox", insert(2) + insert(3),
 		}},
 		"an attempt":              {statements: []string{precise, three, update("retry_count = 1", "'1'")}},
@@ -84,4 +92,14 @@ func TestUnorderedKeysAreFoundAnywhereInALargeTable(t *testing.T) {
 		FROM generate_series(0, 24999) i`,
 		`UPDATE outbox SET created_at = created_at - interval '1 s' WHERE payload IN ('1', '18001', '24999')`)
 	require.Equal(t, []string{"0", "9000", "12499"}, mustCopy(t, b, relay, b.Map("outbox")).Unordered.Keys)
+}
+
+func TestAKeyIsReportedWhenTransactionsAndPlacesDisagree(t *testing.T) {
+	b := tabletest.New(t, server, tabletest.Outbox, "ALTER TABLE outbox DROP created_at")
+	older := b.Hold("SELECT pg_current_xact_id()")
+	b.Do("INSERT INTO outbox (payload) VALUES ('1')")
+	_, err := older.Exec(t.Context(), "INSERT INTO outbox (payload) VALUES ('2')")
+	require.NoError(t, err)
+	require.NoError(t, older.Commit(t.Context()))
+	require.Equal(t, []string{"k"}, mustCopy(t, b, relay, b.Map("outbox")).Unordered.Keys)
 }

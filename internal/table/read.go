@@ -15,8 +15,9 @@ import (
 )
 
 // Read sends the work table's rows after from.Copied to feed, in order, and
-// returns when the feed's position has reached the last. A row that has been
-// deleted since Copy took its key moves the position and makes no event.
+// returns when the feed's position has reached the last. A row goes as it is at its
+// turn. One that has been deleted goes as Copy found it, or, if that took only its
+// key, moves the position and makes no event.
 func Read(ctx context.Context, conn *pg.Conn, work Work, ms []*decode.Mapping, from event.Position, feed *event.Feed) error {
 	r := reader{conn: conn, feed: feed, done: from.Copied, ask: 16}
 	if work != Temporary() {
@@ -70,14 +71,23 @@ func (r *reader) send(ctx context.Context, m *decode.Mapping, c *chunk, cells []
 		}
 	}
 	key := names(copied)
+	var copies [][][]byte // stand in for the rows that are gone
 	if c.whole {
-		key = keyOfIncomplete(m, copied)
+		var err error
+		key, err = r.uniqueKey(ctx, m, copied)
+		if err != nil {
+			return err
+		}
 		if key == nil {
 			binding, err := m.Bind(copied)
 			if err != nil {
 				return err
 			}
 			return r.emit(ctx, binding, cells, nil)
+		}
+		// A flag or a migration may since have asked for a column that was not copied.
+		if hasAll(copied, names(m.Reads())) {
+			copies = project(cells, names(copied), names(m.Reads()))
 		}
 		cells = project(cells, names(copied), key)
 	}
@@ -90,6 +100,11 @@ func (r *reader) send(ctx context.Context, m *decode.Mapping, c *chunk, cells []
 		if err != nil {
 			return err
 		}
+		for i := range found {
+			if found[i] == nil && copies != nil {
+				found[i] = copies[len(copies)-len(rows)+i]
+			}
+		}
 		if err := r.emit(ctx, binding, found, nil); err != nil {
 			return err
 		}
@@ -101,26 +116,31 @@ func (r *reader) send(ctx context.Context, m *decode.Mapping, c *chunk, cells []
 	return nil
 }
 
-// keyOfIncomplete returns the columns by which to read whole rows again, because a
-// flag or a migration has since asked for a column that was not copied. It returns
-// nil if the copy will do, or is all that there is.
-func keyOfIncomplete(m *decode.Mapping, copied []decode.Column) []string {
-	missing := func(name string) bool { return !slices.Contains(names(copied), name) }
-	if !slices.ContainsFunc(names(m.Reads()), missing) {
-		return nil
+// uniqueKey returns the copied columns by which to read rows as they are now, or nil
+// if the copy is all that there is.
+func (r *reader) uniqueKey(ctx context.Context, m *decode.Mapping, copied []decode.Column) ([]string, error) {
+	if len(m.Table.Key) > 1 && hasAll(copied, m.Table.Key) {
+		unique, err := hasUniqueKey(ctx, r.conn, m.Table)
+		if err != nil || unique {
+			return m.Table.Key, err
+		}
 	}
 	if i := slices.IndexFunc(copied, leavesNoTie); i >= 0 {
-		return []string{copied[i].Name}
+		return []string{copied[i].Name}, nil
 	}
-	if len(m.Table.Key) > 1 && !slices.ContainsFunc(m.Table.Key, missing) {
-		return m.Table.Key
-	}
-	return nil
+	return nil, nil
+}
+
+func hasAll(cols []decode.Column, wanted []string) bool {
+	return !slices.ContainsFunc(wanted, func(name string) bool { return !slices.Contains(names(cols), name) })
 }
 
 // project cuts rows, which have the columns named by from, down to those named by to.
 func project(rows [][][]byte, from, to []string) [][][]byte {
 	projected := make([][][]byte, len(rows))
+	for i := range projected {
+		projected[i] = make([][]byte, 0, len(to))
+	}
 	for _, name := range to {
 		place := slices.Index(from, name)
 		for i, row := range rows {

@@ -66,7 +66,11 @@ func (s Selection) bounds(ctx context.Context, conn *pg.Conn, m *decode.Mapping)
 		}
 		since := bound(">=", s.Since)
 		if s.FromXid != 0 {
-			since = writtenSince(m, s.FromXid, since)
+			rewriters, err := findRewriters(ctx, conn, m.Table, s.FromXid)
+			if err != nil {
+				return "", err
+			}
+			since = fmt.Sprintf("(%s AND (t.xmin <> ALL ('%s'::xid[]) OR %s))", isSince("t.xmin", s.FromXid), rewriters, since)
 		}
 		terms = append(terms, since, bound("<", s.Until))
 	}
@@ -80,17 +84,34 @@ func (s Selection) bounds(ctx context.Context, conn *pg.Conn, m *decode.Mapping)
 	return strings.Join(terms, " AND "), nil
 }
 
-// writtenSince is the condition that a row was written by transaction xid or a later one.
+// isSince is the condition that xmin is transaction xid or a later one.
 //
 // A row keeps the low 32 bits of its writer's id, even when frozen. After a
-// wraparound an old row can so pass for a new one, but never the reverse. A
-// migration that rewrote the table left its own id on every row, as on a column in
-// the catalog, and for those rows the condition recent decides.
-func writtenSince(m *decode.Mapping, xid uint64, recent string) string {
+// wraparound an old row can so pass for a new one, but never the reverse.
+func isSince(xmin string, xid uint64) string {
 	const next = "(SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint)"
-	written := fmt.Sprintf("(t.xmin::text::bigint - %d) & 4294967295 < %s - %[1]d", xid, next)
-	migrations := fmt.Sprintf("ARRAY(SELECT a.xmin FROM pg_attribute a WHERE a.attrelid = %d AND a.attnum > 0)", m.Table.OID)
-	return fmt.Sprintf("(%s AND (t.xmin <> ALL (%s) OR %s))", written, migrations, recent)
+	return fmt.Sprintf("(%s::text::bigint - %d) & 4294967295 < %s - %[2]d", xmin, xid, next)
+}
+
+// findRewriters returns, as an array's literal, the transactions from xid on that may have
+// rewritten t or a partition. Such a one leaves its own id on every row, so the creation
+// time must decide for those.
+//
+// A rewrite also makes a new TOAST table, whose rows in pg_attribute no later command
+// changes. Without one, it shows on the table, its indexes or its columns. A changed
+// relfilenode would say too much: VACUUM FULL and CLUSTER keep each row's xmin.
+func findRewriters(ctx context.Context, conn *pg.Conn, t decode.Table, xid uint64) (string, error) {
+	return pg.Get(ctx, conn, func(ctx context.Context, q pg.Querier) (xids string, err error) {
+		err = q.QueryRow(ctx, `
+			WITH RECURSIVE tree(oid) AS (SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
+			SELECT coalesce(array_agg(DISTINCT changed.xid::text), '{}')::text
+			FROM tree JOIN pg_class c USING (oid) JOIN pg_attribute created ON attrelid = c.oid AND attname = 'ctid',
+			LATERAL (SELECT c.xmin
+				UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid IN (c.oid, c.reltoastrelid) AND attnum > 0
+				UNION ALL SELECT i.xmin FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid) changed(xid)
+			WHERE changed.xid <> created.xmin AND `+isSince("changed.xid", xid), t.OID).Scan(&xids)
+		return xids, err
+	})
 }
 
 func hasKey(col decode.Column, key string) string {

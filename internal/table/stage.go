@@ -39,11 +39,11 @@ type Staged struct {
 func Stage(ctx context.Context, conn *pg.Conn, snapshot string, sources []Source) (*Staged, error) {
 	s := &Staged{conn: conn, room: wholeBytes}
 	for i, source := range sources {
-		t := &staging{conn: conn, name: fmt.Sprintf("pg_temp.walpost_staging_%d", i), m: source.Mapping, whole: true}
-		if err := t.create(ctx, source); err != nil {
+		t := &staging{conn: conn, name: fmt.Sprintf("pg_temp.walpost_staging_%d", i), m: source.Mapping, merged: source.Merged}
+		if err := t.create(ctx); err != nil {
 			return nil, err
 		}
-		if err := s.fill(ctx, t, snapshot, source.Selection); err != nil {
+		if err := s.fill(ctx, t, snapshot, source); err != nil {
 			return nil, err
 		}
 		if err := t.findUnordered(ctx, &s.counts.Unordered); err != nil {
@@ -61,33 +61,27 @@ type staging struct {
 	name string
 	m    *decode.Mapping
 
-	origin   string   // see tieBreakers
-	terms    []string // the order, on the outbox
-	sorted   []string // the staging table's columns for those terms
-	required bool     // the rows must be whole
-	whole    bool     // every row so far is
+	origin string   // see ownTransaction
+	terms  []string // the order, on the outbox
+	sorted []string // the staging table's columns for those terms
+	merged bool     // as in Source
+	whole  bool     // the rows are staged, and not their keys
 }
 
-func (t *staging) create(ctx context.Context, source Source) error {
+func (t *staging) create(ctx context.Context) error {
 	return Turn(ctx, t.conn, "", func(tx pgx.Tx) error {
-		// A key that can be NULL or repeated would lose or repeat rows.
 		var xid uint32
-		err := tx.QueryRow(ctx, `SELECT pg_snapshot_xmax(pg_current_snapshot())::xid, $3 OR NOT EXISTS (SELECT FROM pg_index i
-			WHERE indrelid = $1 AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
-			AND (SELECT count(*) FROM pg_attribute WHERE attrelid = indrelid AND attnotnull AND attname = ANY($2::name[])
-				AND attnum = ANY(indkey[:indnkeyatts - 1])) = indnkeyatts)`,
-			t.m.Table.OID, t.m.Table.Key, source.Whole).Scan(&xid, &t.required)
-		if err != nil {
+		if err := tx.QueryRow(ctx, "SELECT pg_snapshot_xmax(pg_current_snapshot())::xid").Scan(&xid); err != nil {
 			return err
 		}
 		t.origin = fmt.Sprintf("age('%d'::xid)", xid)
-		_, err = tx.Exec(ctx, t.createSQL(source.Merged))
+		_, err := tx.Exec(ctx, t.createSQL())
 		return noTemporary(tx, err)
 	})
 }
 
-func (t *staging) createSQL(merged bool) string {
-	ties := tieBreakers(t.m, progress(t.m), t.origin)
+func (t *staging) createSQL() string {
+	ties := tieBreakers(t.m, progress(t.m), topTransaction(t.m, t.origin))
 	if ties == nil {
 		ties = []string{"t.tableoid", "t.ctid"} // a unique index does not span inheritance children
 	}
@@ -98,13 +92,25 @@ func (t *staging) createSQL(merged bool) string {
 	// A row of NULLs gives the terms their types. The outbox itself would lock every partition.
 	sorted := strings.Join(t.sorted, ", ")
 	sql := fmt.Sprintf(`DROP TABLE IF EXISTS %[1]s;
-		CREATE TEMPORARY TABLE %[1]s (%[2]s, record_key, rewritten, row_key, whole, size) AS
-			SELECT %[3]s, NULL::text COLLATE "C", NULL::boolean, NULL::text[], NULL::text[], 0 FROM %[4]s WITH NO DATA;
+		CREATE TEMPORARY TABLE %[1]s (%[2]s, record_key, guessed, row_key, cells, size, in_slot) AS
+			SELECT %[3]s, NULL::text COLLATE "C", false, NULL::text[], NULL::text[], 0, false FROM %[4]s WITH NO DATA;
 		CREATE INDEX ON %[1]s (%[2]s)`, t.name, sorted, strings.Join(t.terms, ", "), nullRow(t.m))
-	if merged {
-		sql += fmt.Sprintf("; CREATE INDEX ON %[1]s (record_key, %[2]s); CREATE INDEX ON %[1]s (row_key)", t.name, sorted)
+	if t.merged {
+		sql += fmt.Sprintf(`; CREATE INDEX ON %[1]s (record_key, %[2]s); CREATE INDEX ON %[1]s (row_key);
+			CREATE INDEX ON %[1]s (record_key, %[2]s) WHERE in_slot`, t.name, sorted)
 	}
 	return sql
+}
+
+// hasUniqueKey reports whether t's key can be neither NULL nor repeated.
+func hasUniqueKey(ctx context.Context, conn *pg.Conn, t decode.Table) (bool, error) {
+	return pg.Get(ctx, conn, func(ctx context.Context, q pg.Querier) (unique bool, err error) {
+		err = q.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_index i
+			WHERE indrelid = $1 AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+			AND (SELECT count(*) FROM pg_attribute WHERE attrelid = indrelid AND attnotnull AND attname = ANY($2::name[])
+				AND attnum = ANY(indkey[:indnkeyatts - 1])) = indnkeyatts)`, t.OID, t.Key).Scan(&unique)
+		return unique, err
+	})
 }
 
 // nullRow is a FROM item named t with the table's columns, and the system columns that order it.
@@ -113,18 +119,32 @@ func nullRow(m *decode.Mapping) string {
 	return fmt.Sprintf("(SELECT (NULL::%s).*, %s) t", m.Table.SQL(), system)
 }
 
-func (s *Staged) fill(ctx context.Context, t *staging, snapshot string, rows Selection) error {
+func (s *Staged) fill(ctx context.Context, t *staging, snapshot string, source Source) error {
+	rows := source.Selection
 	bounds, err := rows.bounds(ctx, s.conn, t.m)
 	if err != nil {
 		return err
 	}
+	from := func(pages string) string {
+		return fmt.Sprintf("FROM %s t WHERE %s AND %s AND %s", t.m.Table.SQL(), pages, bounds, rows.state(t.m))
+	}
+	unique, err := hasUniqueKey(ctx, s.conn, t.m.Table)
+	if err != nil {
+		return err
+	}
+	t.whole = source.Whole || !unique // any other key would lose or repeat rows
+	if !t.whole {
+		t.whole, err = s.reserve(ctx, t.m, snapshot, from)
+		if err != nil {
+			return err
+		}
+	}
 	heaps, err := walk(ctx, s.conn, snapshot, t.m.Table, func(tx pgx.Tx, pages string) (bool, error) {
-		where := pages + " AND " + bounds
-		err := s.insert(ctx, tx, t, fmt.Sprintf("FROM %s t WHERE %s AND %s", t.m.Table.SQL(), where, rows.state(t.m)))
+		_, err := tx.Exec(ctx, t.insertSQL(from(pages)))
 		if err != nil || len(t.m.Markers) == 0 {
 			return true, err
 		}
-		return true, s.counts.count(ctx, tx, t.m, rows, where, "false")
+		return true, s.counts.count(ctx, tx, t.m, rows, pages+" AND "+bounds, "false")
 	})
 	if err != nil {
 		return err
@@ -132,40 +152,41 @@ func (s *Staged) fill(ctx context.Context, t *staging, snapshot string, rows Sel
 	return unchanged(ctx, s.conn, heaps)
 }
 
-// insert stages the rows that from finds.
-func (s *Staged) insert(ctx context.Context, tx pgx.Tx, t *staging, from string) error {
-	if t.whole && !t.required {
-		var expected int64
-		sql := fmt.Sprintf("SELECT coalesce(sum(%s), 0) %s", printedSize(t.m), from)
-		if err := tx.QueryRow(ctx, sql, Afresh).Scan(&expected); err != nil {
-			return err
-		}
-		t.whole = expected <= s.room
+// reserve takes room for the whole rows that from finds, and reports false if there is not enough.
+func (s *Staged) reserve(ctx context.Context, m *decode.Mapping, snapshot string, from func(pages string) string) (bool, error) {
+	room := s.room
+	_, err := walk(ctx, s.conn, snapshot, m.Table, func(tx pgx.Tx, pages string) (bool, error) {
+		var size int64
+		err := tx.QueryRow(ctx, fmt.Sprintf("SELECT coalesce(sum(%s), 0) %s", printedSize(m), from(pages)), Afresh).Scan(&size)
+		room -= size
+		return room >= 0, err
+	})
+	if err != nil || room < 0 {
+		return false, err
 	}
-	recordKey, rowKey, whole := "NULL", "NULL::text[]", "NULL::text[]"
+	s.room = room
+	return true, nil
+}
+
+// insertSQL stages the rows that from finds.
+func (t *staging) insertSQL(from string) string {
+	recordKey, rowKey := "NULL", "NULL::text[]"
 	if col, ok := t.m.Column(decode.Key); ok {
 		recordKey = fmt.Sprintf("left(%s, %d)", printed(col.Name), keyChars)
 	}
-	if len(t.m.Table.Key) > 0 {
+	if t.merged && len(t.m.Table.Key) > 0 {
 		rowKey = printedArray(t.m.Table.Key)
 	}
+	return fmt.Sprintf("INSERT INTO %s SELECT r.*, pg_column_size(cells) FROM (SELECT %s, %s, %s, %s, %s AS cells %s OFFSET 0) r",
+		t.name, strings.Join(t.terms, ", "), recordKey, t.guessed(), rowKey, printedArray(t.columns()), from)
+}
+
+// columns names the cells of a staged row.
+func (t *staging) columns() []string {
 	if t.whole {
-		whole = printedArray(names(t.m.Reads()))
+		return names(t.m.Reads())
 	}
-	var used int64
-	// An UPDATE or DELETE overwrites cmin, even if it is rolled back or the snapshot does not see it.
-	err := tx.QueryRow(ctx, fmt.Sprintf(`WITH staged AS (
-			INSERT INTO %s SELECT r.*, pg_column_size(coalesce(whole, row_key))
-			FROM (SELECT %s, %s, t.xmax <> '0', %s AS row_key, %s AS whole %s OFFSET 0) r RETURNING size)
-		SELECT coalesce(sum(size), 0) FROM staged`,
-		t.name, strings.Join(t.terms, ", "), recordKey, rowKey, whole, from), Afresh).Scan(&used)
-	if err != nil {
-		return err
-	}
-	if t.whole && !t.required {
-		s.room -= used
-	}
-	return nil
+	return t.m.Table.Key
 }
 
 // printedSize is the SQL for about how large a row's values are as text. It reads none of them.
@@ -200,22 +221,15 @@ func (t *staging) after(row pgtype.TID) string {
 // chunkSQL selects a chunk of the first staged rows that meet where: the ctid of
 // each as staged, its cells, and the bytes before it.
 func (t *staging) chunkSQL(where string) string {
-	cells := "row_key"
-	if t.whole {
-		cells = "whole"
-	}
 	return fmt.Sprintf(`SELECT * FROM (
 			SELECT staged, cells, sum(size) OVER (ORDER BY %[1]s ROWS UNBOUNDED PRECEDING) - size AS before
-			FROM (SELECT ctid AS staged, %[2]s AS cells, size, %[1]s FROM %[3]s WHERE %[4]s ORDER BY %[1]s LIMIT %[5]d) s
-		) s WHERE before < %[6]d`, strings.Join(t.sorted, ", "), cells, t.name, where, chunkRows, chunkBytes)
+			FROM (SELECT ctid AS staged, cells, size, %[1]s FROM %[2]s WHERE %[3]s ORDER BY %[1]s LIMIT %[4]d) s
+		) s WHERE before < %[5]d`, strings.Join(t.sorted, ", "), t.name, where, chunkRows, chunkBytes)
 }
 
 // columnNumbers says which columns the cells of chunkSQL are.
 func (t *staging) columnNumbers() []int16 {
-	columns := t.m.Table.Key
-	if t.whole {
-		columns = names(t.m.Reads())
-	}
+	columns := t.columns()
 	numbers := make([]int16, len(columns))
 	for i, name := range columns {
 		col, _ := column(t.m.Table, name)

@@ -38,11 +38,7 @@ func (s *Staged) Holds(ctx context.Context, table uint32, rows [][]byte) ([]bool
 	if t == nil || !t.whole {
 		return make([]bool, len(rows)), nil
 	}
-	keys := make([]string, len(rows))
-	for i, row := range rows {
-		keys[i] = Array(row)
-	}
-	return t.exist(ctx, "row_key = k.value::text[]", keys)
+	return t.exist(ctx, "row_key = k.value::text[]", arrays(rows))
 }
 
 // HasKeys reports, for each Place.Key, whether the table has a staged row of that key.
@@ -75,9 +71,31 @@ func (t *staging) printKey(key []byte) string {
 	return string(key)
 }
 
-// TakeBefore takes out the table's staged rows that have p's key and go before it,
-// and hands their events to each, in order. It cannot tell the order of the rows of
-// p's own transaction that tie with p, and leaves those to TakeThrough.
+// Pass records that the slot has shown these rows, each an Event.Row of the table. They
+// committed before any event that it has yet to show, whatever creation time they have.
+func (s *Staged) Pass(ctx context.Context, table uint32, rows [][]byte) error {
+	t := s.of(table)
+	if t == nil {
+		return nil
+	}
+	return t.inOrder(ctx, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, fmt.Sprintf(`UPDATE %s SET in_slot = true WHERE ctid = ANY (ARRAY(
+				SELECT (SELECT ctid FROM %[1]s WHERE row_key = k.value::text[] LIMIT 1) FROM unnest($1::text[]) k (value)))`, t.name),
+			pgx.QueryExecModeDescribeExec, arrays(rows))
+		return err
+	})
+}
+
+func arrays(rows [][]byte) []string {
+	literals := make([]string, len(rows))
+	for i, row := range rows {
+		literals[i] = Array(row)
+	}
+	return literals
+}
+
+// TakeBefore takes out the table's staged rows that have p's key and go before it, by
+// their own order or by the slot's, and hands their events to each, in order.
 func (s *Staged) TakeBefore(ctx context.Context, table uint32, p Place, each func(*event.Event) error) error {
 	t := s.of(table)
 	values := []string{fmt.Sprintf("'%d'::xid AS xmin, '0'::cid AS cmin", p.Xid)}
@@ -87,19 +105,17 @@ func (s *Staged) TakeBefore(ctx context.Context, table uint32, p Place, each fun
 		values = append(values, fmt.Sprintf("$%d::text::%s AS %s", len(args), col.SQLType, pg.Quote(col.Name)))
 	}
 	terms := columnTerms(t.m)
-	if ties := tieBreakers(t.m, "0", t.origin); ties != nil {
+	if ties := tieBreakers(t.m, "0", ownTransaction(t.origin)); ties != nil {
 		terms = append(terms, ties[:byTransaction+1]...)
 	}
 	before := fmt.Sprintf("(%s) < (SELECT %s FROM (SELECT %s) t)",
 		strings.Join(t.sorted[:len(terms)], ", "), strings.Join(terms, ", "), strings.Join(values, ", "))
-	return t.take(ctx, before, args, each)
-}
-
-// TakeThrough is TakeBefore for the rows of key up to and including row, an Event.Row.
-func (s *Staged) TakeThrough(ctx context.Context, table uint32, key, row []byte, each func(*event.Event) error) error {
-	t := s.of(table)
-	through := fmt.Sprintf("(%s) <= (SELECT %[1]s FROM %s WHERE row_key = $2::text::text[] LIMIT 1)", strings.Join(t.sorted, ", "), t.name)
-	return t.take(ctx, through, []any{t.printKey(key), Array(row)}, each)
+	if err := t.take(ctx, before, args, each); err != nil {
+		return err
+	}
+	passed := fmt.Sprintf(`(%s) <= (SELECT %[1]s FROM %s WHERE record_key = left($1, %d) COLLATE "C" AND in_slot ORDER BY %s DESC LIMIT 1)`,
+		strings.Join(t.sorted, ", "), t.name, keyChars, strings.Join(t.sorted, " DESC, "))
+	return t.take(ctx, passed, args[:1], each)
 }
 
 // take takes out the rows that meet where, and have the record key that is the first of args.

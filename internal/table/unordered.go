@@ -36,7 +36,7 @@ func (u Unordered) Report(log zerolog.Logger) {
 	}
 	log.Warn().Strs("keys", u.Keys).Bool("more_keys", u.More).
 		Msg("the order of these keys' rows cannot be known, so their events may arrive out of order: " +
-			"the rows tie on their creation time, or were updated. A sequence column prevents this for rows written from then on")
+			"the rows have the same creation time or none, or were updated. A sequence column prevents this for rows written from then on")
 }
 
 // findUnordered adds to u the keys of staged rows that only a guess puts in order.
@@ -85,24 +85,41 @@ func (u *Unordered) add(keys []string) {
 	}
 }
 
+// guessed is the condition that a row's own transaction and statement do not place it among those that tie.
+func (t *staging) guessed() string {
+	if !canTie(t.m) {
+		return "false"
+	}
+	inSavepoint := topTransaction(t.m, t.origin) + " <> " + ownTransaction(t.origin)
+	if len(ordering(t.m)) == 0 {
+		return inSavepoint
+	}
+	// An UPDATE or DELETE overwrites cmin, even if it is rolled back or the snapshot does not see it.
+	return inSavepoint + " OR t.xmax <> '0'"
+}
+
 // unorderedSQL selects keys from the staged rows after from. Rows of one key that tie
 // on the ordering columns and on their progress are in a known order only if none
 // was updated, one transaction wrote them, and no statement put its rows on two
 // pages, which it takes wherever there is room. With no ordering column every row
-// ties, and transactions are taken to be in the order of their ids.
+// ties, and transactions are taken to be in the order of their ids if their places agree.
 func (t *staging) unorderedSQL(from pgtype.TID) string {
 	columns := len(columnTerms(t.m))
 	term := func(place int) string { return t.sorted[columns+place] }
-	tie := strings.Join(t.sorted[:columns+byProgress+1], ", ") + ", record_key"
-	doubt := fmt.Sprintf("%s <> 0 OR bool_or(scattered)", term(byProgress))
-	if columns > 0 {
-		doubt += fmt.Sprintf(" OR bool_or(rewritten) OR min(%s) <> max(%[1]s)", term(byTransaction))
+	transaction, statement, heap, tuple := term(byTransaction), term(byStatement), term(byHeap), term(byTuple)
+	previous := func(column string) string { return "lag(" + column + ") OVER tie" }
+	outOfTurn := "true"
+	if columns == 0 {
+		outOfTurn = fmt.Sprintf("(%s, %s) < (%s, %s)", heap, tuple, previous(heap), previous(tuple))
 	}
-	page := fmt.Sprintf("(%s::bigint << 32) + (%s::text::point)[0]::bigint", term(byHeap), term(byTuple))
+	scattered := fmt.Sprintf("%s = %s AND (%s <> %s OR %s <> %s)",
+		statement, previous(statement), heap, previous(heap), pageOf(tuple), pageOf(previous(tuple)))
+	doubt := fmt.Sprintf(`CASE WHEN %s IS NULL THEN false WHEN %s <> 0 OR guessed OR %s THEN true WHEN %s <> %[1]s THEN %[5]s ELSE %s END`,
+		previous(transaction), term(byProgress), previous("guessed"), transaction, outOfTurn, scattered)
+	tie, within := t.sorted[:columns+byProgress+1], t.sorted[columns+byProgress+1:]
 	return fmt.Sprintf(`SELECT DISTINCT record_key FROM (
-			SELECT %[1]s, %[2]s, count(*) AS n, bool_or(rewritten) AS rewritten, min(page) <> max(page) AS scattered
-			FROM (SELECT %[4]s, record_key, rewritten, %[5]s AS page FROM %[6]s WHERE %[7]s ORDER BY %[4]s LIMIT %[8]d) staged
-			WHERE record_key IS NOT NULL GROUP BY %[1]s, %[2]s, %[3]s
-		) statements GROUP BY %[1]s HAVING sum(n) > 1 AND (%[9]s) ORDER BY 1 LIMIT %[10]d`,
-		tie, term(byTransaction), term(byStatement), strings.Join(t.sorted, ", "), page, t.name, t.after(from), tieRows, doubt, namedKeys+1)
+			SELECT record_key, %s AS doubt FROM (SELECT %s, record_key, guessed FROM %s WHERE %s ORDER BY %[2]s LIMIT %[5]d) staged
+			WINDOW tie AS (PARTITION BY %s, record_key ORDER BY %s ROWS UNBOUNDED PRECEDING)
+		) pairs WHERE doubt AND record_key IS NOT NULL ORDER BY 1 LIMIT %d`,
+		doubt, strings.Join(t.sorted, ", "), t.name, t.after(from), tieRows, strings.Join(tie, ", "), strings.Join(within, ", "), namedKeys+1)
 }

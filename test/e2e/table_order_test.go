@@ -160,6 +160,23 @@ func TestRecoverKeepsAKeyInOrderAroundDeletedRows(t *testing.T) {
 	}
 }
 
+func TestRecoverKeepsCommitOrderWhereCreationTimesDisagree(t *testing.T) {
+	r := newRig(t, servers{}, tiedTable)
+	r.must(r.start(polledTopic).Stop(t.Context()))
+	const insert = `INSERT INTO outbox (aggregate_type, aggregate_id, payload) VALUES ($1, 'a', $2)`
+	earlier, err := r.db.Begin(t.Context())
+	r.must(err)
+	r.sql(insert, r.kind, "1")
+	_, err = earlier.Exec(t.Context(), insert, r.kind, "2")
+	r.must(err)
+	r.must(earlier.Commit(t.Context()))
+	r.sql(`DELETE FROM outbox WHERE payload = '2'`)
+	r.sql(`ALTER PUBLICATION ` + r.ownName() + ` SET (publish = 'insert')`)
+	r.MustExec(t, 0, "recover", "--yes")
+	r.start(polledTopic)
+	require.Equal(t, "1 2", r.payloadsByKey(2)["a"])
+}
+
 // An exactly-once relay stores a batch's dead letters before the broker's commit, and may die between.
 func TestRecoverLetsNoStagedDeadLetterOvertake(t *testing.T) {
 	r := newLettersRig(t, servers{})
