@@ -5,6 +5,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"path"
 	"strings"
 	"testing"
 
@@ -86,7 +87,7 @@ func TestMarkersThatKafkaSkips(t *testing.T) {
 		return err == nil && resp.Topics[0].Partitions[0].Leader < 0
 	})
 	for name, o := range outages {
-		outageCases[name[:strings.Index(name, "/")]].during(o)
+		outageCases[path.Dir(name)].during(o)
 	}
 	require.NoError(t, bed.ContinueNode(pausedNode))
 
@@ -97,7 +98,7 @@ func TestMarkersThatKafkaSkips(t *testing.T) {
 			defer func() { done <- struct{}{} }()
 			t.Run(name, func(t *testing.T) {
 				o.TB = t
-				outageCases[name[:strings.Index(name, "/")]].after(o)
+				outageCases[path.Dir(name)].after(o)
 				o.awaitStable(o.events)
 				o.awaitStable(positionsTopic)
 				o.audit(o.events, o.committed...)

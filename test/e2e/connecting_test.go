@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -109,13 +110,14 @@ func TestAConnectionStringInTheWrongFlagIsNotShown(t *testing.T) {
 
 func TestVariablesThatAreMisspeltEmptyOrQuoted(t *testing.T) {
 	r := newRig(t, servers{}, testbed.DebeziumTable)
-	clean := r.Env
-	r.Env = append(clean, "WALPOST_TOPICS="+hush)
+	clean := slices.Clip(r.Env)
+	with := func(variables ...string) []string { return append(clean, variables...) }
+	r.Env = with("WALPOST_TOPICS=" + hush)
 	r.refusesDiscreetly("use WALPOST_TOPIC,", "setup", "--print-sql")
-	r.Env = append(clean, `WALPOST_TABLE="public.outbox"`)
+	r.Env = with(`WALPOST_TABLE="public.outbox"`)
 	r.refusesDiscreetly("WALPOST_TABLE is in double quotes", run()...)
 
-	r.Env = append(clean, "WALPOST_PORT=tcp://127.0.0.1:9464", "WALPOST_SERVICE_HOST=127.0.0.1", "WALPOST_VERSION=1",
+	r.Env = with("WALPOST_PORT=tcp://127.0.0.1:9464", "WALPOST_SERVICE_HOST=127.0.0.1", "WALPOST_VERSION=1",
 		"WALPOST_TABLE=", "WALPOST_RETENTION=", `WALPOST_TOPIC="`+r.kind+"\"\r")
 	r.start()
 	r.emit(1, "k")

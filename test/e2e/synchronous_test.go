@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"net/http"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -30,7 +31,7 @@ func newSynchronousRig(t *testing.T, level string, flags ...string) *synchronous
 	r := &synchronousRig{rig: newRig(t, servers{postgres: settings}, orderedTable, `CREATE ROLE relay LOGIN REPLICATION`)}
 	r.sql(r.MustExec(t, 0, "setup", "--print-sql", "--role", "relay").Stdout)
 	r.sql(`ALTER ROLE relay SET synchronous_commit = off`)
-	r.flags = append(flags, "--database-url", r.db.URL+"&user=relay")
+	r.flags = slices.Concat(flags, []string{"--database-url", r.db.URL + "&user=relay"})
 	var err error
 	r.standby, err = r.db.Server.Standby(t.Context(), "second")
 	r.must(err)
