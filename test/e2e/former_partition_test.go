@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -68,4 +70,19 @@ func TestRecoverReadsPastATableThatMayHaveBeenAPartition(t *testing.T) {
 			r.records(3)
 		})
 	}
+}
+
+func TestOneLookAtThePublicationServesABacklog(t *testing.T) {
+	const partitions = 100
+	r := newRig(t, servers{postgres: map[string]string{"log_statement": "all"}}, partitionedBySequence,
+		fmt.Sprintf(`DO $$ BEGIN FOR i IN 1..%d LOOP
+			EXECUTE format('CREATE TABLE p%%s PARTITION OF outbox FOR VALUES FROM (%%s) TO (%%s)', i, i, i + 1); END LOOP; END $$`, partitions),
+		`CREATE PUBLICATION theirs FOR TABLE outbox WITH (publish = 'insert')`)
+	r.must(r.start("--publication", "theirs").Stop(t.Context()))
+	r.emit(partitions, "a")
+	before := len(r.db.Server.Log())
+	r.awaitPublished(r.start("--publication", "theirs"), partitions)
+	looks := strings.Count(r.db.Server.Log()[before:], "puballsequences")
+	require.Positive(t, looks)
+	require.Less(t, looks, partitions)
 }
