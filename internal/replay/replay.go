@@ -138,6 +138,7 @@ func (r Replay) send(ctx context.Context, tables *outbox.Set, total int64) error
 	out, err := r.Sink(sink.Session{
 		RelayID: r.Row.ID, Replay: rand.Text(),
 		Retrying: func(cause error) { rare.Warn().Err(cause).Msg("waiting for the broker") },
+		Warn:     func(risk error) { r.Log.Warn().Msg(risk.Error()) },
 	})
 	if err != nil {
 		return err

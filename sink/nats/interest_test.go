@@ -22,11 +22,11 @@ import (
 
 type consumerConfig = jetstream.ConsumerConfig
 
-func interest(name string) config { return config{Name: name, Retention: jetstream.InterestPolicy} }
+func interest() config { return config{Name: "s", Retention: jetstream.InterestPolicy} }
 
-func (r rig) consumer(stream string, cfg consumerConfig) {
+func (r rig) consumer(cfg consumerConfig) {
 	r.Helper()
-	_, err := r.js.CreateOrUpdateConsumer(r.Context(), stream, cfg)
+	_, err := r.js.CreateOrUpdateConsumer(r.Context(), "s", cfg)
 	require.NoError(r, err)
 }
 
@@ -79,12 +79,12 @@ func (s sender) delivers(e event.Event) {
 
 func TestEventsWaitForAConsumerWhoseFilterMatches(t *testing.T) {
 	r := newRig(t, "")
-	r.stream(interest("s"))
+	r.stream(interest())
 	s, e := newSender(t, r.Addr()), to("s.order.placed")
 	s.waits(e)
-	r.consumer("s", consumerConfig{Durable: "a", FilterSubject: "s.user.>"})
-	r.consumer("s", consumerConfig{Durable: "b", FilterSubjects: []string{"s.order", "s.*.paid"}})
-	r.consumer("s", consumerConfig{Name: "viewer", AckPolicy: jetstream.AckNonePolicy, InactiveThreshold: testbed.Patience})
+	r.consumer(consumerConfig{Durable: "a", FilterSubject: "s.user.>"})
+	r.consumer(consumerConfig{Durable: "b", FilterSubjects: []string{"s.order", "s.*.paid"}})
+	r.consumer(consumerConfig{Name: "viewer", AckPolicy: jetstream.AckNonePolicy, InactiveThreshold: testbed.Patience})
 	s.delivers(to("s.user.a.b"))
 	s.delivers(to("s.order.paid"))
 	s.waits(to("s.user"))
@@ -93,9 +93,9 @@ func TestEventsWaitForAConsumerWhoseFilterMatches(t *testing.T) {
 	require.Contains(t, driver.Examine(t, at(r.Addr()), e), `fault topic: stream "s" has interest retention and no consumer for subject`)
 
 	for i := range 300 { // more than one page of the list, which is in order of name
-		r.consumer("s", consumerConfig{Durable: fmt.Sprint("c", i), FilterSubject: fmt.Sprint("s.", i), MemoryStorage: true})
+		r.consumer(consumerConfig{Durable: fmt.Sprint("c", i), FilterSubject: fmt.Sprint("s.", i), MemoryStorage: true})
 	}
-	r.consumer("s", consumerConfig{Durable: "z", FilterSubject: "s.*.placed"})
+	r.consumer(consumerConfig{Durable: "z", FilterSubject: "s.*.placed"})
 	s.delivers(e)
 	newSender(t, r.Addr()).delivers(e) // as after a crash
 	require.Equal(t, 3, r.count("s"))
@@ -109,26 +109,26 @@ func TestAStreamThatStopsKeepingEvents(t *testing.T) {
 		from   config
 		change func(rig)
 	}{
-		"its last consumer is deleted": {interest("s"), func(r rig) { require.NoError(r, r.js.DeleteConsumer(r.Context(), "s", "keep")) }},
-		"the filter is changed":        {interest("s"), func(r rig) { r.consumer("s", consumerConfig{Durable: "keep", FilterSubject: "s.x"}) }},
-		"its retention is changed":     {config{Name: "s"}, func(r rig) { r.stream(interest("s")) }},
+		"its last consumer is deleted": {interest(), func(r rig) { require.NoError(r, r.js.DeleteConsumer(r.Context(), "s", "keep")) }},
+		"the filter is changed":        {interest(), func(r rig) { r.consumer(consumerConfig{Durable: "keep", FilterSubject: "s.x"}) }},
+		"its retention is changed":     {config{Name: "s"}, func(r rig) { r.stream(interest()) }},
 		"it is made anew": {config{Name: "s"}, func(r rig) {
 			require.NoError(r, r.js.DeleteStream(r.Context(), "s"))
-			r.stream(interest("s"))
+			r.stream(interest())
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, "")
 			r.stream(c.from)
 			if c.from.Retention == jetstream.InterestPolicy {
-				r.consumer("s", keep)
+				r.consumer(keep)
 			}
 			s, e := newSender(t, r.Addr()), to("s")
 			s.delivers(to("s"))
 			c.change(r)
 			s.waits(e)
 			s.waits(e)
-			r.consumer("s", keep)
+			r.consumer(keep)
 			before := r.count("s")
 			s.delivers(e)
 			require.Equal(t, before+1, r.count("s"))
@@ -143,9 +143,9 @@ func TestAConsumerThatComesAfterTheAcknowledgement(t *testing.T) {
 	acked(t, c, to("s"))
 	_, err := c.(ordered.Verifier).Verify(t.Context(), []string{"s"})
 	require.NoError(t, err)
-	r.stream(interest("s"))
+	r.stream(interest())
 	acked(t, c, e)
-	r.consumer("s", consumerConfig{Durable: "late"})
+	r.consumer(consumerConfig{Durable: "late"})
 	refusals, err := c.(ordered.Verifier).Verify(t.Context(), []string{"s"})
 	require.NoError(t, err)
 	require.Contains(t, refusals, "s")
@@ -157,7 +157,7 @@ func TestAConsumerThatComesAfterTheAcknowledgement(t *testing.T) {
 
 func TestASubjectThatMovesToAnotherStream(t *testing.T) {
 	r := newRig(t, "")
-	r.stream(interest("s"))
+	r.stream(interest())
 	s, e := newSender(t, r.Addr()), to("s")
 	s.waits(e)
 	_, err := r.js.UpdateStream(t.Context(), config{Name: "s", Subjects: []string{"other"}, Retention: jetstream.InterestPolicy})
@@ -184,13 +184,13 @@ func TestFiltersSeeTheSubjectThatIsStored(t *testing.T) {
 		require.NoError(t, r.js.DeleteStream(t.Context(), "s"))
 	}
 
-	cfg := interest("s")
+	cfg := interest()
 	cfg.SubjectTransform = &jetstream.SubjectTransformConfig{Source: "s.>", Destination: "t.>"}
 	r.stream(cfg)
 	s.waits(to("mapped"))
-	r.consumer("s", consumerConfig{Durable: "a", FilterSubject: "s.a"})
+	r.consumer(consumerConfig{Durable: "a", FilterSubject: "s.a"})
 	s.waits(to("s.a"))
-	r.consumer("s", consumerConfig{Durable: "b", FilterSubject: "t.>"})
+	r.consumer(consumerConfig{Durable: "b", FilterSubject: "t.>"})
 	s.delivers(to("s.a"))
 	s.delivers(to("mapped"))
 	require.Equal(t, 2, r.count("s"))
@@ -198,7 +198,7 @@ func TestFiltersSeeTheSubjectThatIsStored(t *testing.T) {
 
 func TestAStreamThatSourcesAnInterestStreamIsItsConsumer(t *testing.T) {
 	r := newRig(t, "")
-	r.stream(interest("s"))
+	r.stream(interest())
 	_, err := r.js.CreateStream(t.Context(), config{Name: "archive", Sources: []*jetstream.StreamSource{{Name: "s"}}})
 	require.NoError(t, err)
 	newSender(t, r.Addr()).delivers(to("s"))
@@ -208,17 +208,16 @@ func TestAStreamThatSourcesAnInterestStreamIsItsConsumer(t *testing.T) {
 func TestAUserWhoMayNotListConsumers(t *testing.T) {
 	r := newRig(t, `authorization { users: [{user: admin, password: p}, {user: blind, password: p, permissions: {publish: s}},
 		{user: relay, password: p, permissions: {publish: [s, "$JS.API.STREAM.NAMES", "$JS.API.STREAM.INFO.*"]}}]}`, nats.UserInfo("admin", "p"))
-	r.stream(interest("s"))
+	r.stream(interest())
 	s := newSender(t, "relay:p@"+r.Addr())
 	s.waits(to("s"))
-	r.consumer("s", consumerConfig{Durable: "keep"})
-	s.delivers(to("s"))
-	require.Nil(t, s.try(to("s")))
-	require.Len(t, *s.warnings, 1)
-	require.Contains(t, (*s.warnings)[0], "allow this NATS user to publish to $JS.API.CONSUMER.LIST.s")
+	r.consumer(consumerConfig{Durable: "keep"})
+	refusal := newSender(t, "relay:p@"+r.Addr()).try(to("s"))
+	require.NotNil(t, refusal)
+	require.Contains(t, refusal.Detail, "allow this NATS user to publish to $JS.API.CONSUMER.LIST.s")
 	require.Nil(t, newSender(t, "blind:p@"+r.Addr()).try(to("s")))
-	require.Equal(t, 3, r.count("s"))
-	require.Regexp(t, `warning stream: s has interest retention.*publish to \$JS.API.CONSUMER.LIST.s`,
+	require.Equal(t, 1, r.count("s"))
+	require.Regexp(t, `fault .*has interest retention.*publish to \$JS.API.CONSUMER.LIST.s`,
 		driver.Examine(t, at("relay:p@"+r.Addr()), to("s")))
 }
 

@@ -82,6 +82,11 @@ func (s *stream) checkedSinceSent() bool { return !s.sentAt.IsZero() && !s.readA
 // refusal if s discards them. It returns neither if that does not depend on consumers,
 // or cannot be known.
 func (s *stream) keeper(subject string) (*consumer, *event.Refusal) {
+	if s.interest() && s.unlisted && errors.Is(s.err, errForbidden) {
+		// Its counts of messages cannot tell one that was dropped from one that was consumed at once.
+		return nil, closedRefusal(s.name, "has interest retention, so it drops any event that no consumer's filter matches, "+
+			"and walpost may not see the filters: allow this NATS user to publish to "+apiConsumers+s.name)
+	}
 	if !s.interest() || s.unlisted {
 		return nil, nil
 	}

@@ -49,16 +49,11 @@ func (c *client) unanswered(err error) bool {
 // judge returns why s cannot be judged now, and warns if its acknowledgements must be taken on trust.
 // A leaf node without JetStream passes messages on, but may leave every call of the API unanswered.
 func (c *client) judge(s *stream) error {
-	switch {
-	case !c.interests.has(s.name) && c.unanswered(s.err):
+	if !c.interests.has(s.name) && c.unanswered(s.err) {
 		s.silentAt = time.Now()
 		c.warn(s, fmt.Errorf("NATS stream %q acknowledges events, but JetStream does not answer %s, so they count as delivered: "+
 			"give it limits or workqueue retention, or connect to a server that has JetStream", s.name, apiInfo+s.name))
 		return nil
-	case s.interest() && s.unlisted && errors.Is(s.err, errForbidden):
-		// Its counts of messages cannot tell one that was dropped from one that was consumed at once.
-		c.warn(s, fmt.Errorf("NATS stream %q has interest retention, so it drops any event that no consumer's filter matches, "+
-			"and walpost cannot see the filters: allow this NATS user to publish to %s", s.name, apiConsumers+s.name))
 	}
 	return s.fault()
 }
