@@ -84,8 +84,7 @@ func (t *staging) storeSome(ctx context.Context, tx pgx.Tx, work Work, mark book
 				SELECT $2, $3::bigint + count(*), $4, $5, $6, array_agg(cells ORDER BY before) FROM chunk HAVING count(*) > 0
 				RETURNING last)
 			SELECT last, (SELECT staged FROM chunk ORDER BY before DESC LIMIT 1) FROM stored`, t.chunkSQL(t.after(mark.row)), work.table)
-		row := tx.QueryRow(ctx, sql, pgx.QueryExecModeDescribeExec,
-			mark.row, work.slot, mark.number, t.m.Table.OID, t.whole, t.columnNumbers())
+		row := tx.QueryRow(ctx, sql, mark.row, work.slot, mark.number, t.m.Table.OID, t.whole, t.columnNumbers())
 		err := row.Scan(&mark.number, &mark.row)
 		if errors.Is(err, pgx.ErrNoRows) {
 			_, err = tx.Exec(ctx, "DROP TABLE "+t.name)

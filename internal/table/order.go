@@ -95,14 +95,19 @@ func tieBreakers(m *decode.Mapping, progress, transaction string) []string {
 	if !canTie(m) {
 		return nil
 	}
-	// Rows that tie to the microsecond are of one transaction, whose savepoints have
-	// later ids than what follows them. A coarser time says no such thing, and an
-	// updated row has the updater's ids, which show only the order of the updates.
-	withinTransaction := "0::bigint"
-	if col, ok := m.Column(decode.CreatedAt); ok && IsTime(col) {
-		withinTransaction = fmt.Sprintf("CASE WHEN %s = 0 AND %s %% 1000 <> 0 THEN %s ELSE 0 END", progress, ticks(col), statement)
-	}
+	withinTransaction := fmt.Sprintf("CASE WHEN %s THEN %s ELSE 0 END", precise(m, progress), statement)
 	return []string{progress, withinTransaction, transaction, statement, "t.tableoid", "t.ctid"}
+}
+
+// precise is the condition that a row can tie only with rows of its own transaction, since
+// its time has microseconds. A coarser time says no such thing, and an updated row has the
+// updater's ids, which show only the order of the updates.
+func precise(m *decode.Mapping, progress string) string {
+	col, ok := m.Column(decode.CreatedAt)
+	if !ok || !IsTime(col) {
+		return "false"
+	}
+	return fmt.Sprintf("(%s = 0 AND %s %% 1000 <> 0)", progress, ticks(col))
 }
 
 func canTie(m *decode.Mapping) bool { return !slices.ContainsFunc(ordering(m), leavesNoTie) }

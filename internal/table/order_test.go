@@ -50,7 +50,9 @@ func TestEveryReaderHasOneOrderAmongTies(t *testing.T) {
 		"no time":                  {statements: []string{undated, insert(1), insert(2), insert(3)}},
 		"a savepoint, coarse time": {unknown: true, statements: []string{coarse, middle}},
 		"a savepoint, no time":     {unknown: true, statements: []string{undated, middle}},
-		"savepoints first":         {unknown: true, statements: []string{undated, "BEGIN;" + savepoint(1) + savepoint(2) + insert(3) + "COMMIT"}},
+		"savepoints first": {unknown: true, statements: []string{
+			undated, "BEGIN;" + savepoint(1) + savepoint(2) + insert(3) + "COMMIT",
+		}},
 		"a savepoint, then another transaction": {unknown: true, statements: []string{
 			coarse, "BEGIN;" + savepoint(1) + insert(2) + "COMMIT", insert(3),
 		}},

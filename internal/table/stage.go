@@ -62,8 +62,7 @@ type staging struct {
 	m    *decode.Mapping
 
 	origin string   // see ownTransaction
-	terms  []string // the order, on the outbox
-	sorted []string // the staging table's columns for those terms
+	sorted []string // the staging table's columns for the terms of the order
 	merged bool     // as in Source
 	whole  bool     // the rows are staged, and not their keys
 }
@@ -80,13 +79,19 @@ func (t *staging) create(ctx context.Context) error {
 	})
 }
 
-func (t *staging) createSQL() string {
-	ties := tieBreakers(t.m, progress(t.m), topTransaction(t.m, t.origin))
+// terms is the order, on the outbox.
+func (t *staging) terms(progress, transaction string) []string {
+	ties := tieBreakers(t.m, progress, transaction)
 	if ties == nil {
 		ties = []string{"t.tableoid", "t.ctid"} // a unique index does not span inheritance children
 	}
-	t.terms, t.sorted = append(columnTerms(t.m), ties...), nil
-	for i := range t.terms {
+	return append(columnTerms(t.m), ties...)
+}
+
+func (t *staging) createSQL() string {
+	terms := t.terms(progress(t.m), ownTransaction(t.origin))
+	t.sorted = nil
+	for i := range terms {
 		t.sorted = append(t.sorted, fmt.Sprintf("o%d", i))
 	}
 	// A row of NULLs gives the terms their types. The outbox itself would lock every partition.
@@ -94,7 +99,7 @@ func (t *staging) createSQL() string {
 	sql := fmt.Sprintf(`DROP TABLE IF EXISTS %[1]s;
 		CREATE TEMPORARY TABLE %[1]s (%[2]s, record_key, guessed, row_key, cells, size, in_slot) AS
 			SELECT %[3]s, NULL::text COLLATE "C", false, NULL::text[], NULL::text[], 0, false FROM %[4]s WITH NO DATA;
-		CREATE INDEX ON %[1]s (%[2]s)`, t.name, sorted, strings.Join(t.terms, ", "), nullRow(t.m))
+		CREATE INDEX ON %[1]s (%[2]s)`, t.name, sorted, strings.Join(terms, ", "), nullRow(t.m))
 	if t.merged {
 		sql += fmt.Sprintf(`; CREATE INDEX ON %[1]s (record_key, %[2]s); CREATE INDEX ON %[1]s (row_key);
 			CREATE INDEX ON %[1]s (record_key, %[2]s) WHERE in_slot`, t.name, sorted)
@@ -170,6 +175,16 @@ func (s *Staged) reserve(ctx context.Context, m *decode.Mapping, snapshot string
 
 // insertSQL stages the rows that from finds.
 func (t *staging) insertSQL(from string) string {
+	rows := t.selectSQL(progress(t.m), topTransaction(t.m, t.origin), from)
+	if canTie(t.m) {
+		// Precise rows are spared the sort that topTransaction takes.
+		unsorted := t.selectSQL("0::bigint", ownTransaction(t.origin), from)
+		rows = fmt.Sprintf("(%s AND %s) UNION ALL (%s AND %[2]s IS NOT TRUE)", unsorted, precise(t.m, progress(t.m)), rows)
+	}
+	return fmt.Sprintf("INSERT INTO %s SELECT r.*, pg_column_size(cells) FROM (%s OFFSET 0) r", t.name, rows)
+}
+
+func (t *staging) selectSQL(progress, transaction, from string) string {
 	recordKey, rowKey := "NULL", "NULL::text[]"
 	if col, ok := t.m.Column(decode.Key); ok {
 		recordKey = fmt.Sprintf("left(%s, %d)", printed(col.Name), keyChars)
@@ -177,8 +192,8 @@ func (t *staging) insertSQL(from string) string {
 	if t.merged && len(t.m.Table.Key) > 0 {
 		rowKey = printedArray(t.m.Table.Key)
 	}
-	return fmt.Sprintf("INSERT INTO %s SELECT r.*, pg_column_size(cells) FROM (SELECT %s, %s, %s, %s, %s AS cells %s OFFSET 0) r",
-		t.name, strings.Join(t.terms, ", "), recordKey, t.guessed(), rowKey, printedArray(t.columns()), from)
+	return fmt.Sprintf("SELECT %s, %s, %s, %s, %s AS cells %s",
+		strings.Join(t.terms(progress, transaction), ", "), recordKey, t.guessed(transaction), rowKey, printedArray(t.columns()), from)
 }
 
 // columns names the cells of a staged row.

@@ -86,16 +86,19 @@ func (u *Unordered) add(keys []string) {
 }
 
 // guessed is the condition that a row's own transaction and statement do not place it among those that tie.
-func (t *staging) guessed() string {
+func (t *staging) guessed(transaction string) string {
 	if !canTie(t.m) {
 		return "false"
 	}
-	inSavepoint := topTransaction(t.m, t.origin) + " <> " + ownTransaction(t.origin)
-	if len(ordering(t.m)) == 0 {
-		return inSavepoint
+	var signs []string
+	if own := ownTransaction(t.origin); transaction != own {
+		signs = append(signs, transaction+" <> "+own)
 	}
-	// An UPDATE or DELETE overwrites cmin, even if it is rolled back or the snapshot does not see it.
-	return inSavepoint + " OR t.xmax <> '0'"
+	if len(ordering(t.m)) > 0 {
+		// An UPDATE or DELETE overwrites cmin, even if it is rolled back or the snapshot does not see it.
+		signs = append(signs, "t.xmax <> '0'")
+	}
+	return anyOf(signs)
 }
 
 // unorderedSQL selects keys from the staged rows after from. Rows of one key that tie
@@ -117,9 +120,12 @@ func (t *staging) unorderedSQL(from pgtype.TID) string {
 	doubt := fmt.Sprintf(`CASE WHEN %s IS NULL THEN false WHEN %s <> 0 OR guessed OR %s THEN true WHEN %s <> %[1]s THEN %[5]s ELSE %s END`,
 		previous(transaction), term(byProgress), previous("guessed"), transaction, outOfTurn, scattered)
 	tie, within := t.sorted[:columns+byProgress+1], t.sorted[columns+byProgress+1:]
+	next := fmt.Sprintf("FROM %s WHERE %s ORDER BY %s LIMIT %d", t.name, t.after(from), strings.Join(t.sorted, ", "), tieRows)
+	// The EXISTS runs first, and is far cheaper than the window.
 	return fmt.Sprintf(`SELECT DISTINCT record_key FROM (
-			SELECT record_key, %s AS doubt FROM (SELECT %s, record_key, guessed FROM %s WHERE %s ORDER BY %[2]s LIMIT %[5]d) staged
-			WINDOW tie AS (PARTITION BY %s, record_key ORDER BY %s ROWS UNBOUNDED PRECEDING)
-		) pairs WHERE doubt AND record_key IS NOT NULL ORDER BY 1 LIMIT %d`,
-		doubt, strings.Join(t.sorted, ", "), t.name, t.after(from), tieRows, strings.Join(tie, ", "), strings.Join(within, ", "), namedKeys+1)
+			SELECT record_key, %[1]s AS doubt FROM (SELECT %[2]s, %[3]s, record_key, guessed %[4]s) staged
+			WINDOW tie AS (PARTITION BY %[2]s, record_key ORDER BY %[3]s ROWS UNBOUNDED PRECEDING)
+		) pairs WHERE doubt AND record_key IS NOT NULL
+		AND EXISTS (SELECT FROM (SELECT %[2]s %[4]s) staged GROUP BY %[2]s HAVING count(*) > 1) ORDER BY 1 LIMIT %[5]d`,
+		doubt, strings.Join(tie, ", "), strings.Join(within, ", "), next, namedKeys+1)
 }
