@@ -102,22 +102,22 @@ func (w writer) fail(ctx context.Context, fs []Failure) error {
 	return err
 }
 
-// failureSets assigns k.x0, k.x1 and k.x2: the attempts, the error and its time.
+// failureSets assigns k.walpost_x0 to k.walpost_x2: the attempts, the error and its time.
 func (t target) failureSets(zone *table.Zone) string {
 	var sets []string
 	set := func(col decode.Column, value string) { sets = append(sets, pg.Quote(col.Name)+" = "+value) }
 	if col, ok := t.FailureColumn(decode.Attempts); ok {
-		set(col, "k.x0")
+		set(col, "k.walpost_x0")
 	}
 	if col, ok := t.FailureColumn(decode.LastError); ok {
-		value := "k.x1"
+		value := "k.walpost_x1"
 		if col.Type == pgtype.JSONOID || col.Type == pgtype.JSONBOID {
-			value = "to_json(k.x1)"
+			value = "to_json(k.walpost_x1)"
 		}
 		set(col, value+"::"+col.SQLType) // an explicit cast cuts text to length
 	}
 	if col, ok := t.FailureColumn(decode.LastAttemptAt); ok {
-		set(col, zone.Write(col, "k.x2"))
+		set(col, zone.Write(col, "k.walpost_x2"))
 	}
 	return strings.Join(sets, ", ")
 }

@@ -124,5 +124,5 @@ func memoryOf(row *checkpoint.Row, table uint32) (decode.Memory, bool) {
 // remember replaces the row's memory of a table. Copies of the row keep theirs.
 func remember(row *checkpoint.Row, memory decode.Memory) {
 	others := slices.DeleteFunc(slices.Clone(row.Settings.Memories), func(m decode.Memory) bool { return m.Table == memory.Table })
-	row.Settings.Memories = append(others, memory)
+	row.Settings.Memories = slices.Concat(others, []decode.Memory{memory})
 }

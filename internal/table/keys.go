@@ -196,8 +196,8 @@ func (k Keys) List() string {
 	return k.placed(fmt.Sprintf("unnest(%s) WITH ORDINALITY k(%s, n)", arrays, aliases))
 }
 
-// Joined is List for a join by Probe, with k.x0 onwards from any further arrays. A
-// partition's constraint does not qualify its columns, so k has none with a likely name.
+// Joined is List for a join by Probe, with k.walpost_x0 onwards from any further arrays.
+// A partition's constraint does not qualify its columns, so k has none with a likely name.
 func (k Keys) Joined(further ...string) string {
 	arrays, aliases := k.arrays(further)
 	return k.placed(fmt.Sprintf("unnest(%s) k(%s)", arrays, aliases))
@@ -210,7 +210,7 @@ func (k Keys) arrays(further []string) (parameters, columns string) {
 		aliases = append(aliases, fmt.Sprintf("walpost_c%d", i))
 	}
 	for i, array := range further {
-		arrays, aliases = append(arrays, array), append(aliases, fmt.Sprintf("x%d", i))
+		arrays, aliases = append(arrays, array), append(aliases, fmt.Sprintf("walpost_x%d", i))
 	}
 	return strings.Join(arrays, ", "), strings.Join(aliases, ", ")
 }
