@@ -44,15 +44,9 @@ func sortable(col decode.Column) (value, sample string) {
 	return Ref(col.Name) + `::text COLLATE "C"`, ""
 }
 
-// orderBy is the order as an ORDER BY list that an index can serve. It picks the first
-// rows, and leaves it to exactOrderBy to put those of savepoints in their place.
-func orderBy(m *decode.Mapping) string { return orderWith(m, ownTransaction("0")) }
-
-// exactOrderBy is the order as an ORDER BY list that takes a sort.
-func exactOrderBy(m *decode.Mapping) string { return orderWith(m, topTransaction(m, "0")) }
-
-// orderWith puts NULLs first: such rows predate the column.
-func orderWith(m *decode.Mapping, transaction string) string {
+// orderBy is the order as an ORDER BY list that an index can serve. NULLs go
+// first: such rows predate the column.
+func orderBy(m *decode.Mapping) string {
 	var terms []string
 	for _, col := range ordering(m) {
 		term, _ := sortable(col)
@@ -61,7 +55,7 @@ func orderWith(m *decode.Mapping, transaction string) string {
 		}
 		terms = append(terms, term)
 	}
-	return strings.Join(append(terms, tieBreakers(m, progress(m), transaction)...), ", ")
+	return strings.Join(append(terms, tieBreakers(m, progress(m), "0")...), ", ")
 }
 
 // columnTerms are the ordering columns as terms that are never NULL, which a row
@@ -88,57 +82,28 @@ const (
 	byTuple
 )
 
-const statement = "t.cmin::text::bigint"
-
-// tieBreakers order the rows that tie on every ordering column; there are none if no rows can.
-func tieBreakers(m *decode.Mapping, progress, transaction string) []string {
+// tieBreakers order the rows that tie on every ordering column; there are none if
+// no rows can. An age differs from one transaction to the next, so terms that are
+// stored must count from the age of some fixed transaction, the origin.
+//
+// Place comes last. A savepoint's row can be ahead of an older transaction id's in
+// both place and statement, but so can any later row that went into reused space.
+func tieBreakers(m *decode.Mapping, progress, origin string) []string {
 	if !canTie(m) {
 		return nil
 	}
-	withinTransaction := fmt.Sprintf("CASE WHEN %s THEN %s ELSE 0 END", precise(m, progress), statement)
-	return []string{progress, withinTransaction, transaction, statement, "t.tableoid", "t.ctid"}
-}
-
-// precise is the condition that a row can tie only with rows of its own transaction, since
-// its time has microseconds. A coarser time says no such thing, and an updated row has the
-// updater's ids, which show only the order of the updates.
-func precise(m *decode.Mapping, progress string) string {
-	col, ok := m.Column(decode.CreatedAt)
-	if !ok || !IsTime(col) {
-		return "false"
+	const statement = "t.cmin::text::bigint"
+	// Rows that tie to the microsecond are of one transaction, whose savepoints have
+	// later ids than what follows them. A coarser time says no such thing, and an
+	// updated row has the updater's ids, which show only the order of the updates.
+	withinTransaction := "0::bigint"
+	if col, ok := m.Column(decode.CreatedAt); ok && IsTime(col) {
+		withinTransaction = fmt.Sprintf("CASE WHEN %s = 0 AND %s %% 1000 <> 0 THEN %s ELSE 0 END", progress, ticks(col), statement)
 	}
-	return fmt.Sprintf("(%s = 0 AND %s %% 1000 <> 0)", progress, ticks(col))
+	return []string{progress, withinTransaction, origin + " - age(t.xmin)::bigint", statement, "t.tableoid", "t.ctid"}
 }
 
 func canTie(m *decode.Mapping) bool { return !slices.ContainsFunc(ordering(m), leavesNoTie) }
-
-// ownTransaction sorts as a row's xmin does. An age differs from one transaction to the
-// next, so terms that are stored must count from the age of some fixed transaction, the origin.
-func ownTransaction(origin string) string { return "(" + origin + " - age(t.xmin)::bigint)" }
-
-// topTransaction is ownTransaction, but for a row that was written in a savepoint it is the
-// enclosing transaction. Nothing records that. It shows in a row of the same key, with an
-// older xmin, that follows in both place and statement.
-func topTransaction(m *decode.Mapping, origin string) string {
-	own, tie := ownTransaction(origin), append(columnTerms(m), progress(m))
-	if col, ok := m.Column(decode.Key); ok {
-		tie = append(tie, printed(col.Name)+` COLLATE "C"`)
-	}
-	written := own + ", " + statement
-	if len(ordering(m)) == 0 {
-		written += ", " + pageOf("t.ctid")
-	}
-	oldest := fmt.Sprintf("(min(ARRAY[%s]) OVER (PARTITION BY %s ORDER BY t.tableoid DESC, t.ctid DESC ROWS UNBOUNDED PRECEDING))",
-		written, strings.Join(tie, ", "))
-	encloses := fmt.Sprintf("%s[2] > %s", oldest, statement)
-	if len(ordering(m)) == 0 {
-		// All of a key's rows tie, and one that is far from the older row is likelier to be in reused space.
-		encloses += fmt.Sprintf(" AND %s[3] - %s IN (0, 1)", oldest, pageOf("t.ctid"))
-	}
-	return fmt.Sprintf("CASE WHEN %s THEN %s[1] ELSE %s END", encloses, oldest, own)
-}
-
-func pageOf(tid string) string { return "(" + tid + "::text::point)[0]::bigint" }
 
 // progress is 0 for a row that no poller has touched, and lower the further one
 // got with it. A poller takes a key's rows in order, and its UPDATE gives a row

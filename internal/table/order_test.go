@@ -31,8 +31,9 @@ func polledPayloads(t *testing.T, b *tabletest.Bed) (values []string) {
 func TestEveryReaderHasOneOrderAmongTies(t *testing.T) {
 	insert := func(n int) string { return fmt.Sprintf("INSERT INTO outbox (payload) VALUES ('%d');", n) }
 	three := insert(1) + insert(2) + insert(3)
-	savepoint := func(n int) string { return "SAVEPOINT s;" + insert(n) + "RELEASE s;" }
-	middle := "BEGIN;" + insert(1) + savepoint(2) + insert(3) + "COMMIT"
+	savepoint := "BEGIN;" + insert(1) + "SAVEPOINT s;" + insert(2) + "RELEASE s;" + insert(3) + "COMMIT"
+	// The later transaction's row is ahead in both place and statement, as a savepoint's would be.
+	reused := []string{insert(0) + insert(1) + insert(2), "DELETE FROM outbox WHERE payload = '0'", "VACUUM outbox", insert(3)}
 	update := func(set, payloads string) string {
 		return fmt.Sprintf("UPDATE outbox SET %s WHERE payload IN (%s)", set, payloads)
 	}
@@ -45,17 +46,12 @@ func TestEveryReaderHasOneOrderAmongTies(t *testing.T) {
 		statements []string
 		unknown    bool
 	}{
-		"one transaction":          {statements: []string{precise, three}},
-		"one statement":            {statements: []string{precise, tabletest.Fill(3)}},
-		"no time":                  {statements: []string{undated, insert(1), insert(2), insert(3)}},
-		"a savepoint, coarse time": {unknown: true, statements: []string{coarse, middle}},
-		"a savepoint, no time":     {unknown: true, statements: []string{undated, middle}},
-		"savepoints first": {unknown: true, statements: []string{
-			undated, "BEGIN;" + savepoint(1) + savepoint(2) + insert(3) + "COMMIT",
-		}},
-		"a savepoint, then another transaction": {unknown: true, statements: []string{
-			coarse, "BEGIN;" + savepoint(1) + insert(2) + "COMMIT", insert(3),
-		}},
+		"one transaction":                    {statements: []string{precise, three}},
+		"one statement":                      {statements: []string{precise, tabletest.Fill(3)}},
+		"no time":                            {statements: []string{undated, insert(1), insert(2), insert(3)}},
+		"a savepoint":                        {unknown: true, statements: []string{precise, savepoint}},
+		"no time, ahead in reused space":     {unknown: true, statements: append([]string{undated}, reused...)},
+		"coarse time, ahead in reused space": {unknown: true, statements: append([]string{coarse}, reused...)},
 		"no time, reused space": {unknown: true, statements: []string{
 			undated, insert(0), insert(1), "DELETE FROM outbox WHERE payload = '0'", "VACUUM outbox", insert(2) + insert(3),
 		}},
@@ -104,4 +100,12 @@ func TestAKeyIsReportedWhenTransactionsAndPlacesDisagree(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, older.Commit(t.Context()))
 	require.Equal(t, []string{"k"}, mustCopy(t, b, relay, b.Map("outbox")).Unordered.Keys)
+}
+
+func TestAKeyIsReportedWhenNoTimeShowsItsSavepointsPlace(t *testing.T) {
+	for _, change := range []string{"DROP created_at", "ALTER created_at SET DEFAULT '2024-01-01Z'"} {
+		b := tabletest.New(t, server, tabletest.Outbox, "ALTER TABLE outbox "+change,
+			"BEGIN; SAVEPOINT s; INSERT INTO outbox (payload) VALUES ('1'); RELEASE s; INSERT INTO outbox (payload) VALUES ('2'); COMMIT")
+		require.Equal(t, []string{"k"}, mustCopy(t, b, relay, b.Map("outbox")).Unordered.Keys, change)
+	}
 }

@@ -197,12 +197,8 @@ func (p *Poller) listSQL(sweep bool) string {
 		}
 		values = append(values, value)
 	}
-	list := fmt.Sprintf("SELECT %s, t.xmin, %s FROM (SELECT t.*, t.xmin, t.cmin, t.tableoid, t.ctid %s) t",
+	return fmt.Sprintf("SELECT %s, t.xmin, %s FROM (SELECT t.*, t.xmin %s) t",
 		strings.Join(values, ", "), strings.Join(append(small, "true"), " AND "), p.first(p.waits, sweep))
-	if !canTie(p.m) {
-		return list
-	}
-	return list + " ORDER BY " + exactOrderBy(p.m)
 }
 
 // checkShape fails if the rows just read may not be as the mapping expects.

@@ -52,7 +52,7 @@ type candidates struct {
 }
 
 func newCandidates(ctx context.Context, q pg.Querier, m *decode.Mapping, limit int) (*candidates, error) {
-	c := &candidates{by: exactOrderBy(m), limit: limit, names: []string{"xmin", "cmin", "tableoid", "ctid"}}
+	c := &candidates{by: orderBy(m), limit: limit, names: []string{"xmin", "cmin", "tableoid", "ctid"}}
 	oids := []uint32{pgtype.XIDOID, pgtype.CIDOID, pgtype.OIDOID, pgtype.TIDOID}
 	for _, col := range m.Table.Columns {
 		if slices.Contains(m.Table.Key, col.Name) || strings.Contains(c.by, Ref(col.Name)) {

@@ -80,8 +80,8 @@ func (t *staging) create(ctx context.Context) error {
 }
 
 // terms is the order, on the outbox.
-func (t *staging) terms(progress, transaction string) []string {
-	ties := tieBreakers(t.m, progress, transaction)
+func (t *staging) terms() []string {
+	ties := tieBreakers(t.m, progress(t.m), t.origin)
 	if ties == nil {
 		ties = []string{"t.tableoid", "t.ctid"} // a unique index does not span inheritance children
 	}
@@ -89,7 +89,7 @@ func (t *staging) terms(progress, transaction string) []string {
 }
 
 func (t *staging) createSQL() string {
-	terms := t.terms(progress(t.m), ownTransaction(t.origin))
+	terms := t.terms()
 	t.sorted = nil
 	for i := range terms {
 		t.sorted = append(t.sorted, fmt.Sprintf("o%d", i))
@@ -175,16 +175,6 @@ func (s *Staged) reserve(ctx context.Context, m *decode.Mapping, snapshot string
 
 // insertSQL stages the rows that from finds.
 func (t *staging) insertSQL(from string) string {
-	rows := t.selectSQL(progress(t.m), topTransaction(t.m, t.origin), from)
-	if canTie(t.m) {
-		// Precise rows are spared the sort that topTransaction takes.
-		unsorted := t.selectSQL("0::bigint", ownTransaction(t.origin), from)
-		rows = fmt.Sprintf("(%s AND %s) UNION ALL (%s AND %[2]s IS NOT TRUE)", unsorted, precise(t.m, progress(t.m)), rows)
-	}
-	return fmt.Sprintf("INSERT INTO %s SELECT r.*, pg_column_size(cells) FROM (%s OFFSET 0) r", t.name, rows)
-}
-
-func (t *staging) selectSQL(progress, transaction, from string) string {
 	recordKey, rowKey := "NULL", "NULL::text[]"
 	if col, ok := t.m.Column(decode.Key); ok {
 		recordKey = fmt.Sprintf("left(%s, %d)", printed(col.Name), keyChars)
@@ -192,8 +182,9 @@ func (t *staging) selectSQL(progress, transaction, from string) string {
 	if t.merged && len(t.m.Table.Key) > 0 {
 		rowKey = printedArray(t.m.Table.Key)
 	}
-	return fmt.Sprintf("SELECT %s, %s, %s, %s, %s AS cells %s",
-		strings.Join(t.terms(progress, transaction), ", "), recordKey, t.guessed(transaction), rowKey, printedArray(t.columns()), from)
+	rows := fmt.Sprintf("SELECT %s, %s, %s, %s, %s AS cells %s",
+		strings.Join(t.terms(), ", "), recordKey, t.guessed(), rowKey, printedArray(t.columns()), from)
+	return fmt.Sprintf("INSERT INTO %s SELECT r.*, pg_column_size(cells) FROM (%s OFFSET 0) r", t.name, rows)
 }
 
 // columns names the cells of a staged row.

@@ -105,7 +105,7 @@ func (s *Staged) TakeBefore(ctx context.Context, table uint32, p Place, each fun
 		values = append(values, fmt.Sprintf("$%d::text::%s AS %s", len(args), col.SQLType, pg.Quote(col.Name)))
 	}
 	terms := columnTerms(t.m)
-	if ties := tieBreakers(t.m, "0", ownTransaction(t.origin)); ties != nil {
+	if ties := tieBreakers(t.m, "0", t.origin); ties != nil {
 		terms = append(terms, ties[:byTransaction+1]...)
 	}
 	before := fmt.Sprintf("(%s) < (SELECT %s FROM (SELECT %s) t)",

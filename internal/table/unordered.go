@@ -85,21 +85,16 @@ func (u *Unordered) add(keys []string) {
 	}
 }
 
-// guessed is the condition that a row's own transaction and statement do not place it among those that tie.
-func (t *staging) guessed(transaction string) string {
-	if !canTie(t.m) {
+// guessed is the condition that a row's statement may not place it among those that tie.
+// An UPDATE or DELETE overwrites cmin, even if it is rolled back or the snapshot does not see it.
+func (t *staging) guessed() string {
+	if !canTie(t.m) || len(ordering(t.m)) == 0 {
 		return "false"
 	}
-	var signs []string
-	if own := ownTransaction(t.origin); transaction != own {
-		signs = append(signs, transaction+" <> "+own)
-	}
-	if len(ordering(t.m)) > 0 {
-		// An UPDATE or DELETE overwrites cmin, even if it is rolled back or the snapshot does not see it.
-		signs = append(signs, "t.xmax <> '0'")
-	}
-	return anyOf(signs)
+	return "t.xmax <> '0'"
 }
+
+func pageOf(tid string) string { return "(" + tid + "::text::point)[0]::bigint" }
 
 // unorderedSQL selects keys from the staged rows after from. Rows of one key that tie
 // on the ordering columns and on their progress are in a known order only if none
