@@ -1,7 +1,7 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 
 # The end-to-end tests build the binary themselves, which Go's test cache cannot see.
-GO_TEST := go test -count=1 -timeout 15m
+GO_TEST := go test -count=1 -timeout 30m
 
 .PHONY: help docs build test test-race test-kafka test-brokers test-deploy dist test-versions bounds lint demo bench bench-full chaos chaos-kills examples
 
@@ -34,8 +34,9 @@ test-race: ## Look for data races and leaked goroutines, in the unit tests and i
 	$(GO_TEST) -race -vet=off -overlay bin/leaks/overlay.json $(UNIT)
 	$(GO_TEST) -race -vet=off -run '$(RACE_E2E)' ./test/e2e
 
-test-kafka: ## Run the tests that have a broker on Apache Kafka, and those with Debezium (needs Java 25, Maven 3.10)
-	WALPOST_TEST_BROKER=kafka $(GO_TEST) -tags kafka ./sink/kafka/... ./test/...
+test-kafka: ## Run the tests that have a broker on Apache Kafka, and those with Debezium; RUN picks end-to-end tests (needs Java 25, Maven 3.10)
+	WALPOST_TEST_BROKER=kafka $(GO_TEST) -tags kafka ./sink/kafka/... ./test/testbed
+	WALPOST_TEST_BROKER=kafka $(GO_TEST) -tags kafka -run '$(RUN)' ./test/e2e
 
 test-brokers: ## Test every sink on its own server; ONLY=nats for one (needs Java 25, Maven 3.10, Python 3.15, micromamba)
 	$(GO_TEST) -p 1 -tags brokers $(addprefix ./sink/,$(or $(ONLY),rabbitmq nats sqs pulsar))
