@@ -89,7 +89,8 @@ func crashed(t *testing.T, how string) (syscall.WaitStatus, string) {
 
 func TestACrashAbortsWithATraceAndNoCore(t *testing.T) {
 	for how, cause := range map[string]string{
-		"panic": "panic: in another goroutine", "memory": "out of memory", "map": "concurrent map writes", "stack": "stack overflow",
+		"panic": "panic: in another goroutine", "map": "concurrent map writes", "stack": "stack overflow",
+		"memory": "runtime.(*mheap).sysAlloc", // the message is another under the race detector
 	} {
 		t.Run(how, func(t *testing.T) {
 			status, out := crashed(t, how)
