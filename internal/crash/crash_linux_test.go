@@ -90,7 +90,7 @@ func crashed(t *testing.T, how string) (syscall.WaitStatus, string) {
 func TestACrashAbortsWithATraceAndNoCore(t *testing.T) {
 	for how, cause := range map[string]string{
 		"panic": "panic: in another goroutine", "map": "concurrent map writes", "stack": "stack overflow",
-		"memory": "runtime.(*mheap).sysAlloc", // the message is another under the race detector
+		"memory": "runtime.mallocgcLarge", // the message is another under the race detector
 	} {
 		t.Run(how, func(t *testing.T) {
 			status, out := crashed(t, how)
