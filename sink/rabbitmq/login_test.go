@@ -51,7 +51,7 @@ func TestTLS(t *testing.T) {
 	t.Parallel()
 	ca := testbed.NewCA(t)
 	node := ca.Issue(t, "node")
-	started, err := brokers.StartRabbitMQ(patient(t), brokers.Options{CAFile: ca.CertFile, CertFile: node.CertFile, KeyFile: node.KeyFile})
+	started, err := brokers.StartRabbitMQ(t.Context(), brokers.Options{CAFile: ca.CertFile, CertFile: node.CertFile, KeyFile: node.KeyFile})
 	require.NoError(t, err)
 	t.Cleanup(started.Close)
 	require.NoError(t, started.Create(patient(t), "t"))

@@ -95,7 +95,9 @@ func TestUntestedPostgresGetsAWarning(t *testing.T) {
 	polling := r.start("--source=poll")
 	r.must(polling.WaitLog(t.Context(), warning))
 	r.must(polling.Stop(t.Context()))
-	r.must(r.start().WaitLog(t.Context(), warning))
+	if r.db.Server.Version() >= 17 { // an older one cannot parse what walpost sends to a server that new
+		r.must(r.start().WaitLog(t.Context(), warning))
+	}
 }
 
 func TestSlotRaisesTheWALLevelFromPostgres19(t *testing.T) {
