@@ -55,7 +55,8 @@ func TestSameRecordsAsDebezium(t *testing.T) {
 	var connectors []map[string]string
 	for format, converter := range formats {
 		slot := r.kind + strings.ReplaceAll(format, "-", "_")
-		r.start("--slot", slot, "--table", strings.Join(tables, ","), "--key-format", format, "--value-format", format, "--topic", "ours."+format+".{aggregate_type}")
+		r.start("--slot", slot, "--table", strings.Join(tables, ","), "--keep-ids",
+			"--key-format", format, "--value-format", format, "--topic", "ours."+format+".{aggregate_type}")
 		connectors = append(connectors, map[string]string{
 			"name": format, "topic.prefix": format, "slot.name": "dbz_" + slot, "table.include.list": strings.Join(tables, ","),
 			"key.converter": connect + converter[0], "key.converter.schemas.enable": converter[1],
