@@ -22,12 +22,6 @@ func takeSnapshot(ctx context.Context, q pg.Querier) (snapshot, error) {
 	return s, err
 }
 
-// Visible reports whether the statements that follow see the committed transaction xid.
-func Visible(ctx context.Context, q pg.Querier, xid uint32) (bool, error) {
-	s, err := takeSnapshot(ctx, q)
-	return s.sees(int64(xid)), err
-}
-
 // sees reports whether the committed transaction xid is visible. Ids wrap around,
 // and those under 1 stand for a row that was read from the table.
 func (s snapshot) sees(xid int64) bool {

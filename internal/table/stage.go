@@ -61,7 +61,7 @@ type staging struct {
 	name string
 	m    *decode.Mapping
 
-	origin string   // see ownTransaction
+	origin string   // see tieBreakers
 	sorted []string // the staging table's columns for the terms of the order
 	merged bool     // as in Source
 	whole  bool     // the rows are staged, and not their keys
